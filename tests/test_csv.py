@@ -93,6 +93,7 @@ def test_spellings(read, cells, expected):
         (CLEAN.encode("utf-16"), "UTF-8"),
         ("x;price\n1,234;1\n2,500;2\n", "Row 2, column 'x': '1,234' may have a decimal mark"),
         ("x,price\n01/02/2024,1\n", "'01/02/2024' may be day or month first"),
+        ("x,price\n1,low\n2,low\n4,LOW\n", "Row 4.*'LOW' looks like the class 'low'"),
         ("x,price\n", "no data"),
         ("", "empty"),
     ],
@@ -105,7 +106,7 @@ def test_problems_get_one_line(read, text, message):
 
 def test_options(read):
     broken = CLEAN.replace("2020-01-31", "someday")
-    X, y = read(broken, ["price", "area"], drop=["built"], categorical=["city"])
+    X, y = read(broken, ["PRICE", "area"], drop=["built"], categorical=["city"])
     assert list(X) == ["city"]
     assert list(X["city"].cat.categories) == ["Bern", "NA", "Oslo"]
     assert list(y) == ["price", "area"]

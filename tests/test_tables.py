@@ -214,6 +214,7 @@ def test_many_levels_spread_over_columns():
     [
         ([f"1,{i}" for i in range(200, 250)], "1,200"),
         (["3,5", "4,5", "1,25", "7"], "1,25"),
+        ([f"{i} kg" for i in range(50, 90)], "50 kg"),
         (["1", "2", "#DIV/0!"], "#DIV/0!"),
         ([f"{i}.5" for i in range(5001)] + ["oops"], "oops"),
     ],

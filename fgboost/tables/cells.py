@@ -5,6 +5,7 @@ A column is a series of stripped strings, indexed by row number as a spreadsheet
 
 import re
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,6 +39,18 @@ def parse_columns(cells: pd.DataFrame, *, delimiter: str) -> pd.DataFrame:
     return pd.DataFrame(parsed, cells.index)
 
 
+def refuse_respelled_classes(target: pd.Series) -> None:
+    """A stray `YES` or `yes.` among `yes` would silently become a class of its own."""
+    if target.dtype.kind != "O":
+        return
+    spellings: dict[str, str] = {}
+    for label in map(str, target.value_counts().index):
+        usual = spellings.setdefault(label.lower().rstrip("."), label)
+        if usual != label and len(label) > 1:
+            remedy = f"Spell them alike, or pass --categorical {target.name} to keep them apart"
+            raise _bad_cell(target, label, f"looks like the class {usual!r}", remedy)
+
+
 def _blank_missing(column: pd.Series) -> pd.Series:
     return column.mask(column.str.lower().isin(_MISSING))
 
@@ -54,7 +67,7 @@ def _read_numbers(distinct: pd.Index) -> dict[str, np.ndarray]:
     text = text.str.replace(r"^\((.*)\)$", r"-\1", regex=True)  # an accountant's minus
     readings = {}
     for mark, other in (".,", ",."):
-        group = f"[{other}'’ \u00a0\u202f]"
+        group = f"[{other}'’ \u202f]"
         whole = rf"(?:[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}}|[0-9]+)"
         number = rf"(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)"
         pattern = number if scale else f"{number}(?:e[-+]?[0-9]+)?|inf|infinity"
@@ -93,7 +106,7 @@ def _choose_numbers(
     )  # fmt: skip
 
 
-def _read_other(column: pd.Series, distinct: pd.Index) -> object:
+def _read_other(column: pd.Series, distinct: pd.Index) -> Any:
     """Booleans or dates for the distinct values, or None for labels."""
     if distinct.str.lower().isin(list(_BOOLEANS)).all():
         return np.array([_BOOLEANS[text.lower()] for text in distinct])
@@ -109,7 +122,7 @@ def _read_other(column: pd.Series, distinct: pd.Index) -> object:
     return None
 
 
-def _read_dates(column: pd.Series, distinct: pd.Index) -> object:
+def _read_dates(column: pd.Series, distinct: pd.Index) -> Any:
     days = ["%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d/%b/%Y", "%d/%b/%y"]
     days = [day.replace("/", separator) for day, separator in product(days, "/-. ")]
     days = [day for day in days if not day.startswith("%m.")]  # nobody writes month.day.year

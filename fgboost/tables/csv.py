@@ -6,6 +6,8 @@ import gzip
 import io
 import os
 import re
+import textwrap
+import unicodedata
 import zlib
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -15,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .cells import parse_columns
+from .cells import parse_columns, refuse_respelled_classes
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 _SUBTOTAL = r"sub-?totals?\b.*"
@@ -39,9 +41,11 @@ def read_table(
     Every problem with the file raises a one-line ValueError with its cause and remedy.
     """
     targets, drop, categorical = _as_list(target), _as_list(drop), _as_list(categorical)
-    text = _read_text(Path(path))
+    text = unicodedata.normalize("NFC", _read_text(Path(path))).replace("\u00a0", " ")
     header = _find_header(text, targets)
-    _check_names(header.names, [*targets, *drop, *categorical])
+    targets, drop, categorical = (
+        [_resolve(name, header.names) for name in names] for names in (targets, drop, categorical)
+    )
     cells = _name_columns(_data_rows(_read_cells(text, header), header), header)
     cells = cells.drop(columns=[name for name in drop if name not in targets])
     if set(cells) <= set(targets):
@@ -50,6 +54,8 @@ def read_table(
     labels = [name for name in cells if name in categorical]
     table = parse_columns(cells.drop(columns=labels), delimiter=header.delimiter)
     _refuse_unlabelled_total(table)
+    for name in set(targets) - set(labels):
+        refuse_respelled_classes(table[name])
     for name in labels:
         table[name] = cells[name].where(cells[name] != "").astype("category")
     table = table[list(cells)].reset_index(drop=True)
@@ -61,7 +67,7 @@ def _as_list(names: str | Iterable[str]) -> list[str]:
 
 
 def _read_text(path: Path) -> str:
-    opener = gzip.open if path.suffix == ".gz" else open
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as file:
             return file.read()
@@ -79,7 +85,7 @@ def _find_header(text: str, targets: list[str]) -> Header:
     lines = list(islice(io.StringIO(text), 100))
     if "\0" in "".join(lines):
         raise ValueError("The file is not UTF-8 text. Save it as 'CSV UTF-8'.")
-    candidates = []
+    wanted, candidates = {name.lower() for name in targets}, []
     for delimiter in ",;\t|":
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         lines_above = 0
@@ -91,7 +97,7 @@ def _find_header(text: str, targets: list[str]) -> Header:
             continue  # under the wrong delimiter a quote may never close
 
     def promise(header: Header) -> tuple[int, int, int]:
-        if len(header.names) > 1 and set(targets) & set(header.names):
+        if len(header.names) > 1 and any(name.lower() in wanted for name in header.names):
             return 1, sum(map(bool, header.names)), -header.lines_above
         return 0, sum(name[:1].isalpha() for name in header.names), -header.lines_above
 
@@ -100,19 +106,16 @@ def _find_header(text: str, targets: list[str]) -> Header:
     return max(candidates, key=promise)
 
 
-def _check_names(names: list[str], wanted: list[str]) -> None:
-    named = [name for name in names if name]
-    for name in wanted:
-        if name not in named:
-            shown = ", ".join(repr(other[:40]) for other in named[:20])
-            hint = _suggest(name, named) if len(named) > 1 else ""
-            hint = hint or (
-                f"Found {shown}{', ...' if len(named) > 20 else ''}. The file needs a row of "
-                "column names, separated by commas, semicolons or tabs."
-            )
-            raise ValueError(f"The file has no column {name!r}. {hint}")
-    if repeated := [name for name in named if named.count(name) > 1]:
-        raise ValueError(f"More than one column is named {repeated[0]!r}. Rename or delete one.")
+def _resolve(name: str, names: list[str]) -> str:
+    """The column that `name` means: letter case matters only where it tells two apart."""
+    alike = [other for other in names if other.lower() == name.lower()]
+    if name in alike or len(alike) == 1:
+        return name if name in alike else alike[0]
+    hint = (len(names) > 1 and _suggest(name, names)) or (
+        f"Found {textwrap.shorten(str(names), 200)}. The file needs a row of column names, "
+        "separated by commas, semicolons or tabs."
+    )
+    raise ValueError(f"The file has no column {name!r}. {hint}")
 
 
 def _suggest(name: str, known: list[str]) -> str:
@@ -182,6 +185,8 @@ def _name_columns(cells: pd.DataFrame, header: Header) -> pd.DataFrame:
     """Unnamed columns are dropped if they are empty or only number the rows."""
     names = header.names[: cells.shape[1]]
     for j, name in enumerate(names):
+        if name and name in names[:j]:
+            raise ValueError(f"More than one column is named {name!r}. Rename or delete one.")
         is_index = j == 0 and cells[j].str.isdigit().all() and cells[j].is_unique
         if not name and not is_index and (cells[j] != "").any():
             raise ValueError(f"Column {j + 1} has data but no name. Name it or delete it.")

@@ -43,7 +43,7 @@ def learn_imputation(
         sums += (block * block_weight).sum(axis=0, dtype=np.longdouble)
         totals += block_weight.sum(axis=0, dtype=np.longdouble)
     parts = gather((sums, totals, had_missing, had_infinity))
-    sums, totals, n_missing, n_infinite = (sum(field) for field in zip(*parts, strict=True))
+    sums, totals, n_missing, n_infinite = np.sum(parts, axis=0)
     refuse_infinity(n_infinite > 0, labels)
     means = sums / np.where(totals > 0, totals, 1)
     return Imputation(means.astype(np.float64).tolist(), (n_missing > 0).tolist())

@@ -11,7 +11,7 @@ FEW_LABELS = 12
 _NUMBER = re.compile(
     r"\s*[-+−(]?\s*[$€£¥]?\s*[-+−]?"
     r"(\d{1,3}([,.'’\s]\d{2,3})*[,.'’\s]\d{3}([.,]\d+)?|\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?"
-    r"\s*[%$€£¥]?\)?\s*"
+    r"(\s*[%$€£¥]|\s[^\d\s]{1,4})?\)?\s*"  # a unit, as in 7% or 12 kg
 )
 _SPREADSHEET_ERROR = re.compile(r"\s*#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|#+)\s*")
 _PADDED_CODE = re.compile(r"0\d+")
