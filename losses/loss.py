@@ -1,0 +1,73 @@
+"""A loss: one function, and the little about it that cannot be derived."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .links import Link, check_link
+
+
+class Domain(NamedTuple):
+    """The targets that a loss is meant for: in words, and as a test of each row of `y`."""
+
+    description: str
+    contains: Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A loss function with its link.
+
+    Args:
+        fn: `fn(pred, y, **extras)`, in JAX, returning one value per row. `pred` is raw, of shape
+            `(n,)`, or `(n, n_outputs)` for several outputs.
+        link: What `predict` undoes: `"identity"`, `"log"`, `"logit"`, `"softmax"`, `"sort"`, or
+            a tuple with one of the first three per output.
+        n_outputs: Predictions per row. A function that cannot take one, given several classes
+            or columns of `y`, gets one per class or column.
+        domain: Targets outside it are refused before fitting.
+    """
+
+    fn: Callable[..., Any]
+    _: KW_ONLY
+    link: Link = "identity"
+    n_outputs: int = 1
+    domain: Domain | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.fn):
+            raise TypeError(f"A loss must be a function of (pred, y) or a name, not {self.fn!r}.")
+        if not isinstance(self.n_outputs, int | np.integer) or self.n_outputs < 1:
+            raise ValueError(f"n_outputs must be a whole number from 1, not {self.n_outputs!r}.")
+        if not isinstance(self.link, str):
+            object.__setattr__(self, "link", tuple(self.link))
+            if len(self.link) != self.n_outputs:
+                raise ValueError(
+                    f"link names {len(self.link)} outputs, but n_outputs is {self.n_outputs}. "
+                    "Give one link per output."
+                )
+        check_link(self.link)
+
+    def __call__(self, pred: Any, y: Any, **extras: Any) -> Any:
+        return self.fn(pred, y, **extras)
+
+    @property
+    def name(self) -> str:
+        fn = self.fn
+        while isinstance(fn, partial):
+            fn = fn.func
+        return str(getattr(fn, "__name__", type(fn).__name__))
+
+    def __repr__(self) -> str:
+        given = self.fn.keywords if isinstance(self.fn, partial) else {}
+        extras = "".join(f", {name}={value!r}" for name, value in given.items())
+        return f"Loss({self.name}{extras}, link={self.link!r}, n_outputs={self.n_outputs})"
+
+
+def require(condition: Any, message: str) -> None:
+    """Refuse a bad parameter. One that comes per row is traced, so it cannot be checked here."""
+    if isinstance(condition, bool | np.bool_) and not condition:
+        raise ValueError(message)

@@ -1,0 +1,91 @@
+"""Losses by name."""
+
+import difflib
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from .links import Link
+from .loss import Domain, Loss
+
+LossLike = str | Loss | Callable[..., Any]
+
+
+class _Entry(NamedTuple):
+    loss: Loss
+    count_outputs: Callable[[dict[str, Any]], int] | None
+    is_built_in: bool
+
+
+_REGISTRY: dict[str, _Entry] = {}
+
+
+def register_loss(
+    fn: Callable[..., Any] | None = None,
+    *,
+    name: str | None = None,
+    link: Link = "identity",
+    n_outputs: int | Callable[[dict[str, Any]], int] = 1,
+    domain: Domain | None = None,
+) -> Any:
+    """Make a loss available by name, and return it unchanged. Works as a decorator.
+
+    The options are those of `Loss`. Where the number of outputs depends on the function's
+    parameters, `n_outputs` may be a function of the dictionary of those that were given.
+    Registering one of your own names again replaces it.
+    """
+    if fn is None:
+        return partial(register_loss, name=name, link=link, n_outputs=n_outputs, domain=domain)
+    count_outputs = n_outputs if callable(n_outputs) else None
+    count = n_outputs({}) if callable(n_outputs) else n_outputs
+    loss = fn if isinstance(fn, Loss) else Loss(fn, link=link, n_outputs=count, domain=domain)
+    name = name or loss.name
+    if name == "<lambda>":
+        raise ValueError("A lambda has no name. Give it one: register_loss(fn, name='my_loss').")
+    is_ours = getattr(fn, "__module__", "").startswith(f"{__package__}.")
+    if name in _REGISTRY and _REGISTRY[name].is_built_in and not (is_ours and name == loss.name):
+        raise ValueError(f"{name!r} is a built-in loss. Register yours under another name=.")
+    _REGISTRY[name] = _Entry(loss, count_outputs, is_ours and name == loss.name)
+    return fn
+
+
+def list_losses() -> list[str]:
+    """The names of all registered losses."""
+    return sorted(_REGISTRY)
+
+
+def get_loss(name: LossLike, **params: Any) -> Loss:
+    """A loss with its parameters filled in, as in `get_loss("huber", delta=5.0)`."""
+    entry = _find(name)
+    if not params:
+        return entry.loss
+    signature = inspect.signature(entry.loss.fn)
+    try:
+        signature.bind_partial(None, None, **params)
+    except TypeError as error:
+        known = ", ".join(list(signature.parameters)[2:]) or "none"
+        raise TypeError(f"The loss {entry.loss.name} {error}. Its parameters: {known}.") from None
+    count = entry.count_outputs(params) if entry.count_outputs else entry.loss.n_outputs
+    return replace(entry.loss, fn=partial(entry.loss.fn, **params), n_outputs=count)
+
+
+def as_loss(loss: LossLike) -> Loss:
+    """Whatever `loss=` accepts, as a `Loss`. A registered function keeps its link."""
+    if isinstance(loss, partial) and not loss.args:
+        return get_loss(loss.func, **loss.keywords)
+    return get_loss(loss)
+
+
+def _find(loss: LossLike) -> _Entry:
+    if isinstance(loss, Loss):
+        return _Entry(loss, None, False)
+    if not isinstance(loss, str):
+        registered = (entry for entry in list(_REGISTRY.values()) if entry.loss.fn is loss)
+        return next(registered, None) or _Entry(Loss(loss), None, False)
+    if loss not in _REGISTRY:
+        near = difflib.get_close_matches(loss.lower(), _REGISTRY, cutoff=0.5)
+        hint = f"Did you mean {' or '.join(map(repr, near))}? " if near else ""
+        raise ValueError(f"Unknown loss {loss!r}. {hint}Known: {', '.join(list_losses())}.")
+    return _REGISTRY[loss]
