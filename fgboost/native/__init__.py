@@ -1,0 +1,1 @@
+"""What the Numba kernels stand on: compilation, machine instructions and threads."""

@@ -1,0 +1,82 @@
+"""Passes over all rows that NumPy would make with temporary arrays."""
+
+import math
+
+import numpy as np
+
+from .compiler import kernel, subroutine
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
+    """An array that starts on a cache line, which also lets JAX use it without a copy."""
+    spare = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, spare, _bytes_to_line(spare))
+
+
+@kernel
+def _bytes_to_line(array: np.ndarray) -> int:
+    return -np.int64(array.ctypes.data) % 64
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    copy = aligned_empty(array.shape)
+    copy[...] = array
+    return copy
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """A read-only view. JAX's results are read-only, and Numba compiles each kind apart."""
+    if array.flags.writeable:
+        array = array.view()
+        array.flags.writeable = False
+    return array
+
+
+@kernel(fastmath={"reassoc"})
+def total(values: np.ndarray) -> float:
+    """A sum that overflows quietly: a trial step may well land where the loss is infinite."""
+    result = 0.0
+    for row in range(len(values)):
+        result += values[row]
+    return result
+
+
+@kernel(fastmath={"reassoc"})
+def absolute_sum(values: np.ndarray) -> float:
+    result = 0.0
+    for row in range(len(values)):
+        result += abs(values[row])
+    return result
+
+
+@kernel
+def add_by_leaf(start: np.ndarray, leaf: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(leaf)):
+        out[row] = start[row] + values[leaf[row]]
+
+
+@kernel
+def sum_by_leaf(
+    leaf: np.ndarray, losses: np.ndarray, residual: np.ndarray, out: np.ndarray
+) -> None:
+    """Add each row's loss and pseudo-residual, and their sizes, to its leaf's row of `out`."""
+    for row in range(len(leaf)):
+        sums, loss, pull = out[leaf[row]], losses[row], residual[row]
+        a, b, c, d = sums[0] + loss, sums[1] + pull, sums[2] + abs(loss), sums[3] + abs(pull)
+        sums[0], sums[1], sums[2], sums[3] = a, b, c, d
+
+
+@subroutine
+def uniform(seed: int, counter: int) -> float:
+    """A number in [0, 1) that depends on its arguments alone (SplitMix64), on any thread."""
+    bits = np.uint64(seed) + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@kernel
+def draw_rows(seed: int, first: int, fraction: float, chosen: np.ndarray) -> None:
+    """Choose each of the rows numbered from `first` with probability `fraction`."""
+    for row in range(len(chosen)):
+        chosen[row] = uniform(seed, first + row) < fraction

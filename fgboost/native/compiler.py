@@ -1,0 +1,40 @@
+"""How every kernel is compiled: serial, free of the GIL, and cached on disk."""
+
+import hashlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numba
+
+# Numba's cache misses edits to a callee in another file, so its file names carry this digest.
+_SOURCES = sorted(
+    path
+    for folder in ("native", "trees")
+    for path in Path(__file__).parents[1].glob(f"{folder}/*.py")
+)
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
+
+# Kernels never allocate. Without reference counts, threads can share arrays at no cost.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+def kernel(function: Callable | None = None, **options: Any) -> Any:
+    """Compile a function that Python calls."""
+    if function is None:
+        return partial(kernel, **options)
+    function.__qualname__ += f"_{_DIGEST}"
+    try:
+        return numba.njit(function, cache=True, **_OPTIONS, **options)
+    except RuntimeError:  # no cache folder is writable
+        return numba.njit(function, **_OPTIONS, **options)
+
+
+def subroutine(function: Callable | None = None, **options: Any) -> Any:
+    """Compile a function that only kernels call, without the wrappers that Python would need."""
+    if function is None:
+        return partial(subroutine, **options)
+    return numba.njit(
+        function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS, **options
+    )

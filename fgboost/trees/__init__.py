@@ -1,0 +1,1 @@
+"""Histogram trees: binning, counting, splitting, partitioning, growing and predicting."""

@@ -1,0 +1,141 @@
+"""Turn each feature into one byte per row. Code 0 is a missing value."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..cluster import Cluster
+from ..native.arrays import aligned_empty, frozen
+from ..native.compiler import kernel
+from ..native.threads import for_each, row_blocks
+
+MAX_BINS = 255
+_SAMPLE_ROWS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """A value's code is the number of its feature's `edges` below it, plus one.
+
+    `edges` has shape (features, 256), ascending and padded with infinity.
+    """
+
+    edges: np.ndarray
+
+    @classmethod
+    def learn(
+        cls,
+        X: np.ndarray,
+        weight: np.ndarray | None,
+        categorical: np.ndarray,
+        max_bins: int,
+        cluster: Cluster,
+        n_threads: int,
+    ) -> "Bins":
+        """One bin per value where a feature has at most `max_bins`, else bins of equal weight."""
+        sample = cluster.sample(X, _SAMPLE_ROWS)
+        sample_weight = None if weight is None else cluster.sample(weight, _SAMPLE_ROWS)
+        is_partial = len(sample) < cluster.sum(len(X))
+        edges = np.full((X.shape[1], 256), np.inf)
+        has_few_values = np.zeros(X.shape[1], bool)
+
+        def cut(feature: int) -> None:
+            values, running = _tally(sample[:, feature], sample_weight)
+            has_few_values[feature] = len(values) <= max_bins
+            if categorical[feature]:
+                return
+            after = _equal_weight_cuts(running, max_bins)
+            edges[feature, : len(after)] = _between(values[after], values[after + 1])
+
+        for_each(cut, range(X.shape[1]), n_threads if sample.size > 50_000 else 1)
+        # A sample can miss a rare value, so features with few values are read in full.
+        for feature in np.flatnonzero(categorical | (has_few_values & is_partial)):
+            seen = np.unique(X[:, feature])[: MAX_BINS + 1]
+            values, _ = _tally(np.concatenate(cluster.gather(seen)), None)
+            if categorical[feature]:
+                values = np.arange(values.max(initial=0) + 1)
+            if categorical[feature] or len(values) <= max_bins:
+                between = _between(values[:-1], values[1:])
+                edges[feature, : len(between)] = between
+        return cls(edges)
+
+    @property
+    def n_codes(self) -> np.ndarray:
+        """Codes per feature, the missing one included."""
+        return (self.edges < np.inf).sum(axis=1) + 2
+
+    def encode(self, X: np.ndarray, n_threads: int = 1) -> np.ndarray:
+        codes = aligned_empty(X.shape, np.uint8)
+        for_each(
+            lambda rows: _encode(*flatten(X[rows]), self.edges, codes[rows]),
+            row_blocks(len(X), 4 * X.shape[1]),
+            n_threads,
+        )
+        return codes
+
+
+def flatten(X: np.ndarray) -> tuple[np.ndarray, int, int]:
+    """`X` as (values, step per row, step per column), so that one kernel reads either order."""
+    if X.flags.f_contiguous and not X.flags.c_contiguous:
+        return frozen(X.T.reshape(-1)), 1, len(X)
+    if X.strides[0] < X.strides[1]:
+        return frozen(np.ascontiguousarray(X.T).reshape(-1)), 1, len(X)
+    return frozen(np.ascontiguousarray(X).reshape(-1)), X.shape[1], 1
+
+
+def _tally(column: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values, ascending, and the weight of the rows up to and including each."""
+    if weight is None:
+        ordered, running = np.sort(column), None
+    else:
+        order = np.argsort(column)
+        ordered, running = column[order], np.cumsum(weight[order])
+    ordered = ordered[: np.searchsorted(ordered, ordered.dtype.type(np.nan))]
+    is_last = np.ones(len(ordered), bool)
+    is_last[:-1] = ordered[:-1] != ordered[1:]
+    last = np.flatnonzero(is_last)
+    return ordered[last], last + 1.0 if running is None else running[last]
+
+
+def _equal_weight_cuts(running: np.ndarray, max_bins: int) -> np.ndarray:
+    """The positions of the values after which to cut."""
+    if len(running) <= max_bins:
+        return np.arange(max(0, len(running) - 1))
+    # A value that outweighs a whole bin gets one bin, and the others share the rest.
+    weight = np.diff(running, prepend=0.0)
+    heavy = weight > running[-1] / max_bins
+    if heavy.any():
+        share = weight[~heavy].sum() / (max_bins - heavy.sum())
+        running = np.cumsum(np.where(heavy, share, weight))
+    marks = np.arange(1, max_bins) * (running[-1] / max_bins * (1 - 1e-12))
+    cuts = np.unique(np.searchsorted(running, marks))
+    return cuts[cuts < len(running) - 1]
+
+
+def _between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """An edge with low <= edge < high: the midpoint, unless rounding or infinity spoils it."""
+    low, high = low.astype(np.float64), high.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        middle = low / 2 + high / 2
+    return np.where((low <= middle) & (middle < high), middle, low)
+
+
+@kernel
+def code_of(value: float, edges: np.ndarray) -> int:
+    below = np.uint64(0)
+    for step in (128, 64, 32, 16, 8, 4, 2, 1):
+        below += np.uint64(step) * np.uint64(edges[below + np.uint64(step - 1)] < value)
+    return (below + np.uint64(1)) * np.uint64(value == value)
+
+
+@kernel
+def _encode(
+    values: np.ndarray, row_step: int, column_step: int, edges: np.ndarray, codes: np.ndarray
+) -> None:
+    n_rows, n_features = codes.shape
+    for start in range(0, n_rows, 256):
+        block = codes[start : start + 256]
+        for feature in range(n_features):
+            column = values[start * row_step + feature * column_step :]
+            for row in range(len(block)):
+                block[row, feature] = code_of(column[np.uint64(row * row_step)], edges[feature])

@@ -1,0 +1,79 @@
+"""The Python side of tree growth: scales, threads and the cluster."""
+
+import math
+
+import numpy as np
+
+from ..cluster import Cluster
+from ..native.arrays import frozen
+from ..native.threads import JOB, pool
+from .growth import DONE, FROM_ROOT_HISTOGRAM, FROM_ROWS, grow
+from .tasks import Job
+from .workspace import Workspace
+
+_NO_NUMBERS = frozen(np.empty(0))
+_NO_SAMPLE = np.empty(0, np.bool_)
+
+
+def fixed_point_scale(total: float, bits: int) -> float:
+    """The power of two that brings `total` just below 2**bits."""
+    return math.ldexp(1.0, min(bits - math.frexp(total)[1], 900))
+
+
+class Grower:
+    """Grows trees in one workspace, one after another."""
+
+    def __init__(self, work: Workspace, l2: float, cluster: Cluster) -> None:
+        self.work, self.l2, self.cluster = work, l2, cluster
+        self.settings = work.settings[0]
+        self.n_threads = int(self.settings["n_threads"])
+        self.count_bits = int(self.settings["count_bits"])
+        self._summary = np.empty((3, len(work.nodes)))
+
+    def set_scales(self, size: float, total_weight: float | None, row_weight: float) -> None:
+        """Choose the fixed-point units, from Σ|residual| and Σweight (None: all rows alike)."""
+        scale = 1 / row_weight
+        if total_weight is not None:
+            scale = fixed_point_scale(total_weight, 62 - self.count_bits)
+        self.settings["pull_scale"] = fixed_point_scale(size, 62)
+        self.settings["weight_scale"] = scale
+        self.settings["row_weight"] = row_weight * scale
+        self.settings["l2"] = self.l2 * row_weight * scale + 1e-100  # never 0 / 0
+
+    def from_rows(
+        self, residual: np.ndarray, weight: np.ndarray | None, sample: np.ndarray | None, seed: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the nodes, their (value, residual, weight), and each row's leaf."""
+        leaf = np.empty(len(residual), np.uint16)
+        job = Job(
+            int(self.work.board[JOB]),
+            frozen(residual),
+            _NO_NUMBERS if weight is None else frozen(weight),
+            _NO_SAMPLE if sample is None else sample,
+            leaf,
+        )
+        self.settings["has_rows"], self.settings["seed"] = True, seed
+        for thread in range(1, self.n_threads):
+            pool().submit(grow, self.work, job, FROM_ROWS, thread, self._summary)
+        return *self._lead(job, FROM_ROWS), leaf
+
+    def from_histogram(self, histogram: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """Grow a stump from the root's histogram alone."""
+        self.work.histograms[0] = histogram
+        self.settings["has_rows"], self.settings["seed"] = False, seed
+        no_leaf = np.empty(0, np.uint16)
+        job = Job(int(self.work.board[JOB]), _NO_NUMBERS, _NO_NUMBERS, _NO_SAMPLE, no_leaf)
+        return self._lead(job, FROM_ROOT_HISTOGRAM)
+
+    def _lead(self, job: Job, stage: int) -> tuple[np.ndarray, np.ndarray]:
+        work = self.work
+        try:
+            while (stage := grow(work, job, stage, 0, self._summary)) != DONE:
+                slots = work.buds["slot"][work.counted[: work.progress["n_counted"][0]]]
+                work.histograms[slots] = self.cluster.sum(work.histograms[slots])
+        finally:
+            work.board[JOB] = job.number + 1  # after an error too, the helpers must leave
+        n_nodes = work.progress["n_nodes"][0]
+        # Copied as bytes: NumPy copies records field by field, which is slow.
+        nodes = work.nodes.view(np.uint8)[: n_nodes * work.nodes.itemsize].copy()
+        return nodes.view(work.nodes.dtype), self._summary[:, :n_nodes].copy()

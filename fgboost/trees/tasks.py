@@ -1,0 +1,109 @@
+"""Cut each phase of growth into tasks that any thread may take."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..native.compiler import subroutine
+from ..native.intrinsics import atomic_add, atomic_replace, yield_core
+from ..native.threads import FINISHED, claim
+from .histogram import flush_feature, group_features, subtract_feature, tally_rows
+from .partition import deal_rows, label_rows, partition_rows
+from .splits import row_count, score_feature
+from .workspace import Workspace
+
+DEAL, COUNT, SCORE, PARTITION, LABEL = range(5)
+_FEWEST_ROWS_PER_PART = 2_000  # below this, merging parts costs more than sharing saves
+
+
+class Job(NamedTuple):
+    """One tree's inputs and output. An empty `weight` or `sample` means all rows alike."""
+
+    number: int
+    residual: np.ndarray
+    weight: np.ndarray
+    sample: np.ndarray
+    leaf: np.ndarray
+
+
+@subroutine
+def plan_counts(work: Workspace, whole: bool) -> int:
+    """List tasks as (counted node, group, first chunk, last chunk), and return their number."""
+    settings, counted = work.settings[0], work.counted[: work.progress[0].n_counted]
+    n_chunks, n_groups = len(work.chunk_starts) - 1, work.merges.shape[1]
+    total = 0
+    for index in counted:
+        total += row_count(settings, work.buds[index].mass)
+    part_rows = max(_FEWEST_ROWS_PER_PART, total * n_groups // (4 * settings.n_threads) + 1)
+    n_tasks = 0
+    for place in range(len(counted)):
+        n_parts = 1
+        if settings.n_threads > 1 and not whole:
+            n_parts += row_count(settings, work.buds[counted[place]].mass) // part_rows
+            n_parts = max(1, min(n_parts, n_chunks))
+        for group in range(n_groups):
+            work.merges[place, group, 1], work.merges[place, group, 2] = 0, n_parts
+            for part in range(n_parts):
+                task = work.tasks[n_tasks]
+                task[0], task[1] = place, group
+                task[2], task[3] = n_chunks * part // n_parts, n_chunks * (part + 1) // n_parts
+                n_tasks += 1
+    return n_tasks
+
+
+@subroutine
+def _score_pair(work: Workspace, index: int, feature: int, thread: int) -> None:
+    """Score a feature for a counted node, and for its sibling by subtraction."""
+    bud = work.buds[index]
+    if bud.sibling >= 0:
+        whole = work.histograms[work.buds[bud.sibling].slot]
+        subtract_feature(work, feature, whole, work.histograms[bud.slot])
+    for member in (index, np.int64(bud.sibling)):
+        if member >= 0 and work.buds[member].is_open:
+            scores = work.scores[work.buds[member].slot]
+            if scores[feature] >= 0:
+                scores[feature] = score_feature(work, member, feature, thread)[0]
+
+
+@subroutine
+def _count_part(work: Workspace, job: Job, task: np.ndarray, thread: int) -> None:
+    """Count some chunks of a node. Whoever adds the last part scores it while it is in cache."""
+    index, group, tallies = work.counted[task[0]], task[1], work.tallies[thread]
+    for chunk in range(task[2], task[3]):
+        span = work.spans[index, 2 * chunk]
+        tally_rows(work, work.rows[span[0] : span[1]], job.residual, job.weight, group, tallies)
+
+    merge, histogram = work.merges[task[0], group], work.histograms[work.buds[index].slot]
+    while not atomic_replace(merge, 0, 0, 1):
+        yield_core()
+    is_complete = merge[1] + 1 == merge[2] and not work.settings[0].is_shared
+    for feature in group_features(work, group):
+        flush_feature(work, tallies, feature, histogram, merge[1] > 0)
+        if is_complete:
+            _score_pair(work, index, feature, thread)
+    merge[1] += 1
+    atomic_add(merge, 0, -1)
+
+
+@subroutine
+def take_task(work: Workspace, job: Job, thread: int) -> bool:
+    """Do one of the posted tasks, if any is left."""
+    ticket = claim(work.board, job.number)
+    if ticket < 0:
+        return False
+    progress = work.progress[0]
+    task = ticket - progress.first_ticket
+    if progress.phase == DEAL:
+        deal_rows(work, task, job.sample, thread)
+    elif progress.phase == COUNT:
+        _count_part(work, job, work.tasks[task], thread)
+    elif progress.phase == SCORE:
+        for feature in group_features(work, work.tasks[task, 1]):
+            _score_pair(work, work.counted[work.tasks[task, 0]], feature, thread)
+    elif progress.phase == PARTITION:
+        for index in work.wave[: progress.n_wave]:
+            partition_rows(work, task, index, thread)
+    else:
+        label_rows(work, task, job.leaf)
+    atomic_add(work.board, FINISHED, 1)
+    return True

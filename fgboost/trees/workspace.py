@@ -1,0 +1,164 @@
+"""The memory that a tree grows in. It is set aside once per fit and shared by all threads.
+
+Sums are 64-bit fixed-point integers. They are exact, so a histogram can be had by subtraction
+and a tree does not depend on how its rows are shared among threads or machines. Each bin has
+two: the pseudo-residuals ("pull"), and the weights with the row count in the low bits ("mass").
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..native.arrays import aligned_empty
+from ..native.threads import new_board
+
+GROUP = 32  # features counted in one pass over a node's rows
+MAX_LEAVES = 2**15
+MAX_ROWS = 2**30
+
+# What a finished tree keeps. A leaf has left = 0; the right child is left + 1.
+NODE = np.dtype(
+    [
+        ("left", "i4"),
+        ("feature", "i4"),
+        ("threshold", "i4"),  # the last code on the left, or -1 for a set of categories
+        ("depth", "i4"),
+        ("goes_right", "u8", (4,)),  # one bit per code
+        ("gain", "f8"),
+        ("weight", "f8"),
+    ],
+    align=True,
+)
+
+# What a node needs only while the tree grows.
+BUD = np.dtype(
+    [
+        ("pull", "i8"),
+        ("mass", "i8"),
+        ("left_pull", "i8"),
+        ("left_mass", "i8"),
+        ("lower", "f8"),  # bounds on the value, from monotone constraints
+        ("upper", "f8"),
+        ("slot", "i4"),  # where its histogram is
+        ("sibling", "i4"),  # the node whose histogram follows from this one's, or -1
+        ("is_open", "?"),  # the limits allow a split
+        ("holds_rows", "?"),  # its rows have not been handed to children
+    ],
+    align=True,
+)
+
+SETTINGS = np.dtype(
+    [
+        *[(name, "i8") for name in ("max_depth", "max_leaves", "min_rows", "max_features")],
+        *[(name, "i8") for name in ("max_thresholds", "count_bits", "n_threads", "seed")],
+        *[(name, "f8") for name in ("l2", "row_weight", "pull_scale", "weight_scale")],
+        *[(name, "?") for name in ("best_first", "is_monotone", "is_shared", "has_rows")],
+    ],
+    align=True,
+)
+
+PROGRESS = np.dtype(
+    [
+        (name, "i8")
+        for name in ("n_nodes", "n_open", "n_free", "n_wave", "n_counted", "phase", "first_ticket")
+    ]
+)
+
+
+class Workspace(NamedTuple):
+    # The data
+    codes: np.ndarray  # (rows, features)
+    columns: np.ndarray  # (features, rows): the same codes
+    n_codes: np.ndarray
+    first_bin: np.ndarray  # where each feature starts in a histogram
+    categorical: np.ndarray
+    monotone: np.ndarray
+    settings: np.ndarray
+    # The tree
+    progress: np.ndarray
+    nodes: np.ndarray
+    buds: np.ndarray
+    open_nodes: np.ndarray  # leaves that have found a split
+    wave: np.ndarray  # the nodes being split now
+    counted: np.ndarray  # their smaller children
+    # Rows come in chunks. Each chunk has two segments: sampled rows, and the others.
+    chunk_starts: np.ndarray
+    rows: np.ndarray
+    spans: np.ndarray  # (node, segment, 2): the node's part of `rows`
+    # Histograms, as running sums over the bins of each feature
+    histograms: np.ndarray  # (slot, 2, bins)
+    scores: np.ndarray  # (slot, feature): the best split's score
+    free_slots: np.ndarray
+    # Threads
+    board: np.ndarray
+    tasks: np.ndarray
+    merges: np.ndarray  # (counted node, group, 3): lock, parts added, parts in all
+    tallies: np.ndarray  # per thread from here on
+    spill: np.ndarray
+    cut_scores: np.ndarray
+    ranked: np.ndarray
+
+
+def allocate(
+    codes: np.ndarray,
+    n_codes: np.ndarray,
+    categorical: np.ndarray,
+    monotone: np.ndarray,
+    settings: np.ndarray,
+) -> Workspace:
+    """Most of this memory is never touched, and so never paid for, unless a tree needs it."""
+    n_rows, n_features = codes.shape
+    max_leaves, max_depth, n_threads = (
+        int(settings[name][0]) for name in ("max_leaves", "max_depth", "n_threads")
+    )
+    first_bin = np.concatenate([[0], np.cumsum(-(-n_codes // 8) * 8)])
+    n_groups = -(-n_features // GROUP)
+
+    # Splitting a bounded wave of the newest nodes bounds the histograms alive at once.
+    wave = 1 if settings["best_first"][0] else int(np.clip(2**19 // first_bin[-1], 2, 32))
+    n_slots = max_leaves if settings["best_first"][0] else min(max_leaves, wave * (max_depth + 1))
+
+    chunk = 32_768 if n_threads == 1 else int(np.clip(n_rows // (4 * n_threads) + 1, 512, 32_768))
+    chunk_starts = np.append(np.arange(0, n_rows, chunk), n_rows)
+    n_chunks = len(chunk_starts) - 1
+
+    tallies = aligned_empty((n_threads, GROUP * 256 * 2), np.int64)
+    tallies.fill(0)
+    return Workspace(
+        codes=codes,
+        columns=_columns(codes),
+        n_codes=n_codes,
+        first_bin=first_bin,
+        categorical=np.ascontiguousarray(categorical, bool),
+        monotone=monotone,
+        settings=settings,
+        progress=np.zeros(1, PROGRESS),
+        nodes=np.zeros(2 * max_leaves, NODE),
+        buds=np.empty(2 * max_leaves, BUD),
+        open_nodes=np.empty(max_leaves, np.int64),
+        wave=np.empty(wave, np.int64),
+        counted=np.empty(wave, np.int64),
+        chunk_starts=chunk_starts,
+        rows=np.empty(n_rows, np.uint32),
+        spans=np.empty((2 * max_leaves, 2 * n_chunks, 2), np.uint32),
+        histograms=aligned_empty((n_slots, 2, int(first_bin[-1])), np.int64),
+        scores=np.empty((n_slots, n_features)),
+        free_slots=np.empty(n_slots, np.int64),
+        board=new_board(),
+        tasks=np.empty(((wave + 4 * n_threads) * n_groups, 4), np.int64),
+        merges=np.zeros((wave, n_groups, 3), np.int64),
+        tallies=tallies,
+        spill=np.empty((n_threads, chunk), np.uint32),
+        cut_scores=aligned_empty((n_threads, 512)),
+        ranked=aligned_empty((n_threads, 3, 256), np.int64),
+    )
+
+
+def _columns(codes: np.ndarray) -> np.ndarray:
+    """A column-major copy speeds up partitioning; on huge tables memory matters more."""
+    if codes.nbytes > 2**27:
+        return np.empty((0, 0), np.uint8)
+    columns = np.empty(codes.shape[::-1], np.uint8)
+    for start in range(0, len(codes), 4096):
+        columns[:, start : start + 4096] = codes[start : start + 4096].T
+    return columns
