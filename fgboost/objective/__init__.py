@@ -1,0 +1,15 @@
+"""Everything that is derived from a loss function: derivatives, start value and geometry."""
+
+from .analysis import Geometry, analyse, pseudo_residuals
+from .objective import NonFiniteLoss, Objective, Point
+from .rows import Rows
+
+__all__ = [
+    "Geometry",
+    "NonFiniteLoss",
+    "Objective",
+    "Point",
+    "Rows",
+    "analyse",
+    "pseudo_residuals",
+]

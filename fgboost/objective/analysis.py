@@ -1,0 +1,247 @@
+"""Find out what kind of loss this is, by probing it near its start."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..cluster import Cluster
+from ..losses import Loss, LossLike, as_loss
+from ..native.arrays import aligned_copy
+from .objective import NonFiniteLoss, Objective
+from .rows import Rows, numbers
+from .signature import keyword_arguments
+from .start import Landmarks, decorrelate, find_start
+
+_MOST_NEWTON_EXCESS = 3.0
+_MOST_CORRELATION = 4.0  # as a condition number
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """What was derived from a loss. Arrays have one entry per output of the objective.
+
+    Attributes:
+        start: The best constant prediction.
+        length: A move in the prediction over which the slope changes markedly.
+        curvature: The mean size of the second derivative at the start.
+        stiffness: That curvature where it suits Newton, else the slope's change over `length`.
+        suits_newton: Whether each row's curvature is a usable weight for its gradient.
+        is_quadratic: The curvature is the same at every prediction.
+        is_coupled: A row's loss depends on other rows' predictions.
+        ignores_shift: Adding one constant to every prediction changes nothing.
+    """
+
+    start: np.ndarray
+    length: np.ndarray
+    curvature: np.ndarray
+    stiffness: np.ndarray
+    suits_newton: np.ndarray
+    is_quadratic: bool
+    is_coupled: bool
+    ignores_shift: bool
+
+    def require_curvature(self, loss: Loss) -> np.ndarray:
+        """Every output, if Newton's direction exists at all."""
+        if not (self.curvature > 0).all():
+            raise ValueError(
+                f"direction='newton' divides by the curvature, but the loss {loss.name} has none "
+                "at its start. Use direction='auto' or 'gradient'."
+            )
+        return self.curvature > 0
+
+
+def analyse(
+    loss: Loss, rows: Rows, cluster: Cluster | None = None, may_rotate: bool = False
+) -> tuple[Objective, Geometry]:
+    """Bind a loss to rows. With `may_rotate`, correlated outputs get a basis that parts them."""
+    objective = Objective(loss, rows, cluster)
+    landmarks = [Landmarks(objective, output) for output in range(objective.shape[0])]
+    start = find_start(objective, landmarks)
+    length, secant = _lengths(objective, start, [own.spread for own in landmarks])
+    if objective.is_total:
+        objective = _undo_reduction(objective, _scattered(objective, start, length))
+        if objective.row_by_row:
+            start = find_start(objective, landmarks)
+            length, secant = _lengths(objective, start, [own.spread for own in landmarks])
+
+    is_coupled, ignores_shift = _probe(objective, start, length)
+    if may_rotate and len(start) > 1 and (basis := _basis(objective, start)) is not None:
+        objective = Objective(objective.loss, rows, cluster, basis, objective.row_by_row)
+        start, ignores_shift = np.linalg.solve(basis, start), False
+        length, secant = _lengths(objective, start, list(length))
+
+    is_quadratic = objective.program.degree == 2 and not is_coupled
+    curvature, excess = _newton_quality(objective, start, is_coupled)
+    suits_newton = (curvature > 0.02 * secant) & (is_quadratic | (excess < _MOST_NEWTON_EXCESS))
+    stiffness = np.where(suits_newton, curvature, secant)
+    facts = is_quadratic, is_coupled, ignores_shift
+    return objective, Geometry(start, length, curvature, stiffness, suits_newton, *facts)
+
+
+def pseudo_residuals(loss: LossLike, pred: Any, y: Any, **data: Any) -> np.ndarray:
+    """−∂L/∂pred for each row, in float64. At a kink, the valid slope nearest to zero.
+
+    Keyword arguments are per-row arrays for the loss.
+    """
+    pred = numbers("pred", pred, len(pred))
+    loss = replace(as_loss(loss), link="identity", n_outputs=pred[0].size)
+    objective = Objective(loss, Rows.checked(len(pred), y, data=data))
+    columns = aligned_copy(pred.reshape(len(pred), -1).T)
+    if objective.is_total:
+        objective = _undo_reduction(objective, columns)
+    point = objective.at(columns)
+    residual = point.residual
+    if not _couples_rows(objective, columns, 1e-3 * (np.abs(columns).mean(axis=1) + 1e-3)):
+        residual = objective.across_kinks(point, np.zeros(len(columns)), np.zeros_like(columns))
+    return residual.T.reshape(pred.shape).copy()
+
+
+def _lengths(
+    objective: Objective, start: np.ndarray, guesses: list[float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each output, a natural length and the secant curvature over it."""
+    residual = objective.per_row(objective.constant(start))[1]
+    n_rows, cluster = objective.shape[1], objective.cluster
+    # Neighbouring rows move apart too, since a coupled loss may ignore a common shift.
+    sides = np.where(cluster.draw(n_rows, 0.5, 1), 1.0, -1.0)
+
+    def change(output: int, length: float) -> tuple[float, float]:
+        """The mean change of slope: as it is, and relative to the mean slope."""
+        pred, moved = objective.constant(start), 0.0
+        for sign in (1, -1):
+            pred[output] = start[output] + sign * length * sides
+            losses, after = objective.per_row(pred)
+            if not np.isfinite(objective.mean(losses)):
+                return np.inf, np.inf
+            moved += objective.size(after[output] - residual[output]) / 2
+        return moved / objective.total_weight, moved / (objective.size(residual[output]) + 1e-300)
+
+    lengths, secants, has_slope = [], [], objective.size(residual.ravel()) > 0
+    is_linked = objective.loss.link not in ("identity", "sort")
+    for output, guess in enumerate(guesses):
+        links = objective.loss.link
+        is_linked = is_linked if isinstance(links, str) else links[output] != "identity"
+        scan = [(guess or 1) * 4.0 ** (sign * n) for n in range(1, 20) for sign in (-1, 1)]
+        tried = {}
+        for length in [1.0, *scan] if is_linked or not guess else [guess, 1.0, *scan]:
+            tried[length], relative = change(output, length)
+            if 0.05 < relative < 50:
+                break
+        else:
+            length = next((length for length, moved in tried.items() if 0 < moved < np.inf), 1.0)
+        has_slope |= 0 < tried[length] < np.inf
+        lengths.append(length)
+        secants.append(tried[length] / length if 0 < tried[length] < np.inf else 1.0)
+    if not has_slope and cluster.sum(n_rows) > 1:
+        _check_slope(objective, start)
+        raise ValueError(
+            f"The gradient of the loss {objective.loss.name} is zero at every prediction tried, as "
+            "for a count of errors or a rounded value. Use a smooth stand-in, such as a sigmoid, "
+            "and check that y is not the same in all rows that the loss compares."
+        )
+    return np.array(lengths), np.array(secants)
+
+
+def _scattered(objective: Objective, start: np.ndarray, length: np.ndarray) -> np.ndarray:
+    """Predictions near the start that lie on no kink and differ from row to row."""
+    pred = objective.constant(start)
+    pred += 0.1 * length[:, None] * np.resize(np.sin(np.arange(1, 1010)), objective.shape)
+    return pred
+
+
+def _undo_reduction(objective: Objective, pred: np.ndarray) -> Objective:
+    """The per-row form of a loss that returns one number, if it is a sum over rows."""
+    rows, whole = objective.rows, objective.per_row(pred)[1]
+    try:
+        split = Objective(objective.loss, rows, objective.cluster, row_by_row=True)
+    except (ValueError, TypeError, IndexError):  # it cannot even be applied to one row
+        is_sum = False
+    else:
+        parts = split.per_row(pred)[1] / (1 if rows.weight is None else rows.weight)
+        is_sum = any(
+            np.allclose(whole * count, parts, rtol=1e-9, atol=1e-12 * np.abs(parts).max())
+            for count in (1, len(rows))  # a sum, or a mean
+        )
+    if all(objective.cluster.gather(is_sum)):
+        return split
+    if rows.weight is not None and "sample_weight" not in keyword_arguments(objective.loss, rows):
+        raise ValueError(
+            f"The loss {objective.loss.name} returns one number that is no sum over rows, so "
+            "sample_weight cannot be applied to it. Return one value per row, or give the "
+            "function a sample_weight parameter and apply the weights there."
+        )
+    return objective
+
+
+def _check_slope(objective: Objective, pred: np.ndarray) -> None:
+    pred = pred if pred.ndim == 2 else objective.constant(pred + 0.123)
+    losses, residual = objective.per_row(pred, strict=True)
+    is_bad = np.isfinite(losses) & ~np.isfinite(residual).all(axis=0)
+    if is_bad.any():
+        row = int(np.argmax(is_bad))
+        raise NonFiniteLoss(
+            f"The loss {objective.loss.name} is finite in row {row} (y = {objective.rows.y[row]}), "
+            "but its gradient is not, so round 0 cannot begin. Usually jnp.where hides a branch "
+            "that is NaN or infinite: make that branch's input safe with a second jnp.where."
+        )
+
+
+def _couples_rows(objective: Objective, pred: np.ndarray, length: np.ndarray) -> bool:
+    """Move some rows, and see whether the losses of the others change."""
+    losses, n_rows = objective.per_row(pred)[0], objective.shape[1]
+    for moved, still in (
+        (slice(0, None, 2), slice(1, None, 2)),
+        (slice(n_rows // 2, None), slice(n_rows // 2)),
+        (slice(n_rows // 2), slice(n_rows // 2, None)),
+    ):
+        other = aligned_copy(pred)
+        other[:, moved] += 0.3 * length[:, None] * np.linspace(1, 2, len(pred))[:, None]
+        if not np.array_equal(objective.per_row(other)[0][still], losses[still], equal_nan=True):
+            return True
+    return False
+
+
+def _probe(objective: Objective, start: np.ndarray, length: np.ndarray) -> tuple[bool, bool]:
+    """Whether rows are coupled, and whether a common shift is ignored."""
+    pred = _scattered(objective, start, length)
+    _check_slope(objective, pred)
+    is_coupled = any(objective.cluster.gather(_couples_rows(objective, pred, length)))
+    if not is_coupled and len(start) == 1:
+        return False, False
+    before = objective.per_row(pred)[0]
+    after = objective.per_row(aligned_copy(pred + length.max()))[0]
+    with np.errstate(invalid="ignore"):
+        return is_coupled, objective.size(after - before) < 1e-10 * objective.size(before)
+
+
+def _basis(objective: Objective, start: np.ndarray) -> np.ndarray | None:
+    """Directions that the loss does not mix, or None if the outputs themselves will do."""
+    hessian = objective.shift_hessian(objective.constant(start))
+    if not np.isfinite(hessian).all():
+        return None
+    scale, values, vectors = decorrelate(hessian)
+    sizes = np.abs(values[values != 0])
+    if not len(sizes) or sizes.max() < _MOST_CORRELATION * sizes.min():
+        return None
+    return vectors * scale.min() / scale[:, None]
+
+
+def _newton_quality(
+    objective: Objective, start: np.ndarray, is_coupled: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean curvature, and how much more Newton's model promises than with that mean.
+
+    A large excess means that steep rows have next to no curvature, as on a robust loss's flanks.
+    """
+    point = objective.at(objective.constant(start), curvature=True, coupled=is_coupled)
+    assert point.curvature is not None
+    weight = 1.0 if objective.rows.weight is None else objective.rows.weight
+    means, excesses = [], []
+    for residual, curvature in zip(point.residual, point.curvature, strict=True):
+        mean = objective.mean(curvature)
+        square = (residual / (objective.size(residual) or 1)) ** 2 / weight
+        relative = np.maximum(curvature / (weight * (mean or 1)), 1e-3)
+        means.append(mean)
+        excesses.append(objective.size(square / relative) / (objective.size(square) or 1))
+    return np.array(means), np.array(excesses)

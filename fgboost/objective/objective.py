@@ -1,0 +1,131 @@
+"""A loss bound to its rows: the one thing that both boosting and descent minimise."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from ..cluster import Cluster
+from ..losses import Loss
+from ..native.arrays import absolute_sum, aligned_empty, total
+from .rows import Rows, refuse_rows
+from .tracing import trace
+
+
+class NonFiniteLoss(FloatingPointError, ValueError):
+    """The loss became infinite or NaN, and no safeguard could step around it."""
+
+
+class Point(NamedTuple):
+    """Predictions, of shape (outputs, rows), with the mean loss and its derivatives there.
+
+    `residual` and `curvature` include the sample weights.
+    """
+
+    pred: np.ndarray
+    loss: float
+    residual: np.ndarray
+    curvature: np.ndarray | None
+
+
+class Objective:
+    """Evaluates a loss in float64, whatever the user's JAX settings are.
+
+    Args:
+        basis: The loss sees `basis @ pred`, which lets a caller work in decorrelated outputs.
+        row_by_row: Apply the function to each row alone, to undo a final `.mean()` or `.sum()`.
+    """
+
+    def __init__(
+        self,
+        loss: Loss,
+        rows: Rows,
+        cluster: Cluster | None = None,
+        basis: np.ndarray | None = None,
+        row_by_row: bool = False,
+    ) -> None:
+        self.rows, self.cluster = rows, cluster or Cluster()
+        self.basis, self.row_by_row = basis, row_by_row
+        if loss.domain is not None:
+            problem = f"y is outside the domain of the loss {loss.name}"
+            remedy = f"It needs {loss.domain.description}."
+            refuse_rows(~np.asarray(loss.domain.contains(rows.y)), rows.y, problem, remedy)
+        with jax.enable_x64(True):
+            self.loss, self.program, arrays, self.is_total = trace(loss, rows, basis, row_by_row)
+            self.inputs = self.program.prepare(jax.device_put(arrays))
+            self._zero, self._nan = jax.device_put([np.float64(0), np.float64(np.nan)])
+        self.shape = (self.loss.n_outputs, len(rows))
+        check_offset(rows.offset, self.loss.n_outputs)
+        if self.program.degree == 0:
+            raise ValueError(
+                f"The loss {loss.name} ignores pred, its first argument, so there is nothing to "
+                "minimise. Compute it from both, as in (pred - y) ** 2."
+            )
+
+    def on(self, rows: Rows) -> "Objective":
+        """The same loss on other rows, taking raw predictions."""
+        return Objective(self.loss, rows, self.cluster, None, self.row_by_row)
+
+    @cached_property
+    def total_weight(self) -> float:
+        weight = self.rows.weight
+        return float(self.cluster.sum(len(self.rows) if weight is None else weight.sum()))
+
+    @cached_property
+    def row_weight(self) -> float:
+        """The weight that penalties count as one row. Tiny weights must not inflate them."""
+        return min(1.0, self.total_weight / self.cluster.sum(len(self.rows)))
+
+    def constant(self, values: np.ndarray) -> np.ndarray:
+        pred = aligned_empty(self.shape)
+        pred[:] = values[:, None]
+        return pred
+
+    def per_row(self, pred: np.ndarray, strict: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """Weighted losses and pseudo-residuals. Unless `strict`, an undefined slope counts as 0."""
+        with jax.enable_x64(True):
+            undefined = self._nan if strict else self._zero
+            losses, residual = self.program.first_order(pred, self.inputs, undefined)
+        return np.asarray(losses), np.asarray(residual)
+
+    def at(self, pred: np.ndarray, curvature: bool = False, coupled: bool = False) -> Point:
+        if not curvature:
+            losses, residual = self.per_row(pred)
+            return Point(pred, self.mean(losses), residual, None)
+        with jax.enable_x64(True):
+            results = self.program.second_order(pred, self.inputs, self._zero, coupled)
+        losses, residual, diagonal = map(np.asarray, results)
+        return Point(pred, self.mean(losses), residual, diagonal)
+
+    def mean(self, weighted: np.ndarray) -> float:
+        return float(self.cluster.sum(total(weighted))) / self.total_weight
+
+    def size(self, weighted: np.ndarray) -> float:
+        """The sum of absolute values over all rows."""
+        return float(self.cluster.sum(absolute_sum(weighted)))
+
+    def across_kinks(self, point: Point, width: np.ndarray, preferred: np.ndarray) -> np.ndarray:
+        """The pseudo-residuals, but as near to `preferred` as a kink within `width` allows."""
+        with jax.enable_x64(True):
+            arguments = point.pred, self.inputs, point.residual, width, preferred
+            return np.asarray(self.program.across_kinks(*arguments))
+
+    def shift_hessian(self, pred: np.ndarray) -> np.ndarray:
+        with jax.enable_x64(True):
+            return self.cluster.sum(np.asarray(self.program.shift_hessian(pred, self.inputs)))
+
+    def blame(self, pred: np.ndarray) -> str:
+        """Describe the first row whose loss is not finite."""
+        losses, _ = self.per_row(pred)
+        row = int(np.argmax(np.where(np.isfinite(losses), np.abs(losses), np.inf)))
+        raw = (pred if self.basis is None else self.basis @ pred)[:, row].squeeze()
+        return f"row {row} (y = {self.rows.y[row]}, raw prediction {raw}) has loss {losses[row]}"
+
+
+def check_offset(offset: np.ndarray | None, n_outputs: int) -> None:
+    if offset is not None and offset.shape[1:] != ((n_outputs,) if n_outputs > 1 else ()):
+        raise ValueError(
+            f"offset has shape {offset.shape}, but the loss has {n_outputs} output(s) per row. "
+            "Give one raw value for each."
+        )

@@ -1,0 +1,125 @@
+"""Every derivative that training needs, compiled once per loss and shape."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import Jaxpr
+
+from .jaxprs import degrees, fingerprint, hoist, primitives
+
+_jit = partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
+_MOST_KEPT = 128
+
+
+class Program:
+    """A traced loss. `pred` has shape (outputs, rows); `inputs` are from `prepare`."""
+
+    def __init__(self, jaxpr: Jaxpr) -> None:
+        self.degree = degrees(jaxpr, [1] + [0] * (len(jaxpr.invars) - 1))[0]
+        self._prepare, self._rest = hoist(jaxpr)
+        self.prepare = tuple if self._prepare is None else jax.jit(self._hoisted)
+        self.first_order = _jit(self._first_order)
+        self.second_order = _jit(self._second_order, static_argnums=3)
+        self.across_kinks = _jit(self._across_kinks)
+        self.shift_hessian = _jit(self._shift_hessian)
+
+    def losses(self, pred: Array, inputs: Any) -> Array:
+        """Each row's loss, times its weight."""
+        return jax.core.eval_jaxpr(self._rest, [], pred, *inputs)[0]
+
+    def _hoisted(self, arrays: list[Array]) -> list[Array]:
+        assert self._prepare is not None
+        return jax.core.eval_jaxpr(self._prepare, [], *arrays)
+
+    def _pull(self, pred: Array, inputs: Any) -> tuple[Array, Array]:
+        losses, pull_back = jax.vjp(lambda pred: self.losses(pred, inputs), pred)
+        return pull_back(-jnp.ones_like(losses))[0], losses
+
+    def _first_order(self, pred: Array, inputs: Any, undefined: Array) -> tuple[Array, Array]:
+        """Losses and pseudo-residuals. A cusp, as of √(r²) at 0, gets the value `undefined`."""
+        residual, losses = self._pull(pred, inputs)
+        return losses, jnp.where(jnp.isfinite(residual), residual, undefined)
+
+    def _second_order(self, pred: Array, inputs: Any, undefined: Array, coupled: bool) -> tuple:
+        """Also the size of the Hessian's diagonal.
+
+        Independent rows give it exactly, in one product per output. Between coupled rows,
+        random signs make the other entries cancel on average.
+        """
+        _, change = jax.linearize(lambda pred: self._pull(pred, inputs)[0], pred)
+        n_outputs, n_rows = pred.shape
+        signs = _random_signs(n_rows) if coupled else jnp.ones(n_rows)
+
+        def along(output: Any) -> Array:
+            tangent = (jnp.arange(n_outputs) == output)[:, None] * signs
+            return change(tangent)[output] * signs
+
+        diagonal = jnp.abs(_each_output(along, n_outputs))
+        curvature = jnp.where(jnp.isfinite(diagonal), diagonal, 0)
+        return *self._first_order(pred, inputs, undefined), curvature
+
+    def _across_kinks(
+        self, pred: Array, inputs: Any, residual: Array, width: Array, preferred: Array
+    ) -> Array:
+        """At a kink, any slope between those on its two sides is valid: take the preferred one."""
+        width = width[:, None] + 1e-15 * jnp.abs(pred) + 1e-90
+
+        def side(at: Array) -> tuple[Array, Array]:
+            return jax.jvp(lambda pred: self._pull(pred, inputs)[0], (at,), (width,))
+
+        (before, bend_before), (after, bend_after) = side(pred - width), side(pred + width)
+        smooth_change = 4 * jnp.maximum(jnp.abs(bend_before), jnp.abs(bend_after))
+        is_kink = before - after > smooth_change + 1e-9 * jnp.abs(before)
+        return jnp.where(is_kink, jnp.clip(preferred, after, before), residual)
+
+    def _shift_hessian(self, pred: Array, inputs: Any) -> Array:
+        """The K × K curvature of the total loss, for adding a constant to each output."""
+        n_outputs = len(pred)
+        _, change = jax.linearize(
+            lambda shift: -self._pull(pred + shift[:, None], inputs)[0].sum(axis=1),
+            jnp.zeros(n_outputs),
+        )
+        return jax.lax.map(change, jnp.eye(n_outputs))
+
+
+def _each_output(function: Callable[[Any], Array], n_outputs: int) -> Array:
+    if n_outputs <= 3:
+        return jnp.stack([function(output) for output in range(n_outputs)])
+    return jax.lax.map(function, jnp.arange(n_outputs))  # memory stays at rows × outputs
+
+
+def _random_signs(n_rows: int) -> Array:
+    bits = jnp.arange(n_rows, dtype=jnp.uint32) * jnp.uint32(0x9E3779B1)
+    bits = (bits ^ (bits >> 15)) * jnp.uint32(0x85EBCA6B)
+    return 1.0 - 2.0 * (((bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)) >> 31)
+
+
+_programs: OrderedDict[Hashable, Program] = OrderedDict()
+_lock = threading.Lock()
+
+
+def compiled(jaxpr: Jaxpr) -> Program:
+    """The program for a trace, found by what it computes.
+
+    A new lambda or a clone therefore compiles nothing, and a function whose global variable
+    has changed is never served stale code.
+    """
+    key = fingerprint(jaxpr)
+    if any(name.startswith("custom_") for name in primitives(jaxpr.eqns)):
+
+        def total(*args: Array) -> Array:
+            return jax.core.eval_jaxpr(jaxpr, [], *args)[0].sum()
+
+        shapes = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in jaxpr.invars]
+        key = key, fingerprint(jax.make_jaxpr(jax.grad(total))(*shapes))
+    with _lock:
+        program = _programs[key] = _programs.pop(key, None) or Program(jaxpr)
+        if len(_programs) > _MOST_KEPT:
+            _programs.popitem(last=False)
+    return program
