@@ -1,0 +1,47 @@
+"""Checks of settings, with errors that name the setting and what it may be."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+
+def check_whole(name: str, value: Any, low: int, high: float = float("inf")) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        limit = f"from {low} to {high}" if high < float("inf") else f"of at least {low}"
+        raise ValueError(f"{name} must be a whole number {limit}, not {value!r}.")
+    return int(value)
+
+
+def check_number(name: str, value: Any, *, zero: bool = False, high: float = 1e300) -> float:
+    number = float(value) if isinstance(value, Real) or hasattr(value, "dtype") else float("nan")
+    if not (0 < number <= high or (zero and number == 0)):
+        limit = ("of at least 0" if zero else "above 0") + (
+            f", up to {high}" if high < 1e300 else ""
+        )
+        raise ValueError(f"{name} must be a number {limit}, not {value!r}.")
+    return number
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def check_optimizer(optimizer: Any) -> Any:
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise TypeError(
+            f"optimizer must be an optax optimiser, such as optax.adam(0.01), not {optimizer!r}."
+        )
+    return optimizer
+
+
+def seed_from(random_state: Any) -> int:
+    """A 62-bit seed from a number, None, or either kind of NumPy generator."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    elif random_state is not None and not isinstance(random_state, np.random.Generator):
+        check_whole("random_state", random_state, 0)
+    return int(np.random.default_rng(random_state).integers(2**62))

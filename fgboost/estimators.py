@@ -1,0 +1,259 @@
+"""The boosting estimators, with scikit-learn's conventions."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import optax
+
+from .auto import Plan, choose_plan
+from .booster import Booster, drop_weightless, encoder
+from .checks import check_number, check_whole, seed_from
+from .cluster import Cluster
+from .inspection import Inspection
+from .learners import as_learner
+from .losses import Loss, LossLike
+from .native.threads import thread_count
+from .objective import Rows
+from .state import Memory
+from .tables import Encoding, n_rows
+from .tasks import Classification, Regression, with_defaults
+from .training import Callback, HeldOut, progress_bar, run_rounds
+from .validation import Fold, Part, make_folds
+
+
+class Boosting(Inspection):
+    """Gradient boosting of any loss.
+
+    Args:
+        loss: A name from `list_losses()`, a JAX function of `(pred, y)`, or a `Loss`.
+        learner: `"tree"`, `"stump"`, `"linear"`, `"componentwise"`, `"spline"`, an instance of
+            one of those, or any scikit-learn regressor.
+        n_estimators: The number of rounds. `"auto"` chooses it on held-out rows, along with the
+            other settings left at `"auto"`, and then fits on all rows.
+        learning_rate: Multiplies every step. A number or an optax schedule; `"auto"` is 0.1 when
+            the rounds are given.
+        direction: `"gradient"`, `"newton"`, or `"auto"` for curvature where it is usable.
+        step: `"constant"` (no safeguard), `"line_search"`, `"leaf"`, or `"auto"`.
+        optimizer: An optax transformation for the gradient in function space.
+        subsample: The share of rows that each learner sees; `"auto"` is 1 when the rounds are
+            given.
+        tol: Stop once a round changes the loss by at most this share of its drop so far.
+        warm_start: Keep the rounds of the last fit, and add more up to `n_estimators`.
+        n_jobs: Threads for trees; by default all cores that the process may use.
+        random_state: The same seed gives the same model, on any number of threads.
+        verbose: Show a progress bar. `"auto"` shows one on long interactive fits.
+
+    Attributes:
+        init_: The raw start value.
+        train_loss_: The mean training loss at the start and after each round.
+        validation_loss_: The same on `eval_set`, if one was given.
+        n_estimators_: The rounds done.
+        learner_, learning_rate_, subsample_: The settings used.
+    """
+
+    def __init__(
+        self,
+        loss: LossLike = "mse",
+        learner: Any = "tree",
+        n_estimators: int | str = "auto",
+        learning_rate: float | str | optax.Schedule = "auto",
+        direction: str = "auto",
+        step: str = "auto",
+        optimizer: optax.GradientTransformation | None = None,
+        subsample: float | str = "auto",
+        tol: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: bool | str = "auto",
+    ) -> None:
+        self.loss = loss
+        self.learner = learner
+        self.n_estimators = n_estimators
+        self.learning_rate = learning_rate
+        self.direction = direction
+        self.step = step
+        self.optimizer = optimizer
+        self.subsample = subsample
+        self.tol = tol
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        data: Mapping[str, Any] | None = None,
+        groups: Any = None,
+        eval_set: Any = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Fit the model. If this fails or is interrupted, an earlier fit stays as it was.
+
+        Args:
+            X: An array, or a pandas or Polars frame.
+            y: The target, with one or several columns.
+            sample_weight: A weight of 2 counts a row twice, and 0 drops it.
+            offset: Added to the raw prediction of each row.
+            data: Per-row arrays that reach the loss by name.
+            groups: Rows with the same value stay together when rows are held out.
+            eval_set: Held-out rows, as `(X, y)` or as a dictionary of `fit`'s arguments above.
+            callback: Called as `callback(state, info)` after each round of the final model.
+        """
+        table = dict(X=X, y=y, sample_weight=sample_weight, offset=offset, data=data, groups=groups)
+        with self._draft() as draft:
+            draft._fit(table, _as_table(eval_set), callback, Cluster())
+        return self
+
+    def _fit(
+        self, table: dict, eval_table: dict | None, callback: Callback | None, cluster: Cluster
+    ) -> None:
+        """Fit on this process's share of the rows."""
+        is_auto = isinstance(self.n_estimators, str) and self.n_estimators == "auto"
+        if not is_auto:
+            check_whole('n_estimators, unless "auto",', self.n_estimators, 0)
+        tol = None if self.tol is None else check_number("tol", self.tol, zero=True)
+        is_warm = self.warm_start and self.__sklearn_is_fitted__()
+        learner = as_learner(self.learner)
+        if is_warm:
+            self._check_warm_start(is_auto, learner.reads_codes)
+        else:
+            self._learn_target(table["y"], cluster)
+
+        X, rows = self._part(**table)
+        encoding = self.encoding_ if is_warm else None
+        encoding = encoding or Encoding.learn(
+            X, rows.weight, dense=not learner.reads_codes, gather=cluster.gather
+        )
+        encode = encoder(encoding, learner)
+        X, held_out = encode(X), None
+        if eval_table is not None:
+            eval_X, eval_rows = self._part(**eval_table)
+            _check_same_extras(rows, eval_rows)
+            held_out = encode(eval_X), eval_rows
+
+        seed = cluster.gather(seed_from(self.random_state))[0]
+        make_booster = partial(self._booster, self._loss_for(rows), seed)
+        given = Plan(self.learner, self.learning_rate, self.subsample)
+        if is_auto:
+            folds = [Fold(lambda: (X, rows), lambda: held_out, 1.0)] if held_out else None
+            folds = folds or make_folds(X, rows, hasattr(self, "classes_"), cluster, seed)
+            plan = choose_plan(given, make_booster, folds, encoding, cluster, self.verbose)
+        else:
+            last = (self.learner_, self.learning_rate_, self.subsample_) if is_warm else None
+            plan = given.completed(*last or ("tree", 0.1, 1.0), int(self.n_estimators))
+
+        booster = make_booster(plan)
+        state = booster.start(X, rows, encoding, cluster)
+        losses = [state.loss]
+        if is_warm:
+            state = booster.resume(state, X, self.ensemble_, self._recall(rows))
+            losses = self.train_loss_.tolist()
+        watcher = HeldOut(state, *held_out, booster.n_threads) if held_out else None
+        held_out_losses = [watcher.loss()] if watcher else []
+        rounds = run_rounds(booster, state, losses, plan.n_rounds, tol, callback)
+        with progress_bar(self.verbose, "Boosting", plan.n_rounds - state.round) as bar:
+            for state in rounds:
+                bar.update()
+                if watcher:
+                    watcher.note(state)
+                    held_out_losses.append(watcher.loss())
+
+        self.learner_, self.learning_rate_, self.subsample_ = booster.learner, *plan[1:3]
+        self.ensemble_, self.train_loss_ = state.ensemble, np.array(losses)
+        self.validation_loss_ = np.array(held_out_losses) if watcher else None
+        self._reads_codes = learner.reads_codes
+        self._memory = (len(rows), state.memory) if self.warm_start else None
+        self._adopt(state.run.space.objective.loss, encoding)
+
+    def _part(self, X: Any, **per_row: Any) -> Part:
+        return drop_weightless(X, self._rows(n_rows(X), **per_row))
+
+    def _booster(self, loss: Loss, seed: int, plan: Plan) -> Booster:
+        rules = self.direction, self.step, self.optimizer
+        return Booster(
+            loss, plan.learner, plan.learning_rate, *rules, plan.subsample, self.n_jobs, seed
+        )
+
+    def _recall(self, rows: Rows) -> Memory | None:
+        """The last fit's momentum and the like, which belong to its rows."""
+        memory = getattr(self, "_memory", None)
+        return memory[1] if memory and memory[0] == len(rows) else None
+
+    def _check_warm_start(self, is_auto: bool, reads_codes: bool) -> None:
+        if is_auto or int(self.n_estimators) < self.n_estimators_:
+            raise ValueError(
+                f"warm_start adds rounds to the {self.n_estimators_} already fitted, so "
+                f"n_estimators must be a number of at least that, not {self.n_estimators!r}."
+            )
+        if reads_codes != self._reads_codes:
+            raise ValueError(
+                "warm_start cannot switch between trees and other learners. Fit a second model "
+                "with offset=first.predict_raw(X)."
+            )
+
+    def _raw(self, X: Any) -> np.ndarray:
+        return self.ensemble_.predict(self._encoded(X), thread_count(self.n_jobs))
+
+    def staged_predict_raw(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
+        """`predict_raw` after each round."""
+        self._check_fitted()
+        return (self._with_offset(raw, offset) for raw in self.ensemble_.staged(self._encoded(X)))
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
+        """`predict` after each round."""
+        return map(self._decode, self.staged_predict_raw(X, offset=offset))
+
+
+class BoostingRegressor(Regression, Boosting):
+    __doc__ = Boosting.__doc__
+
+
+class BoostingClassifier(Classification, Boosting):
+    """Gradient boosting for class labels of any kind. See `BoostingRegressor` for the settings.
+
+    The default loss is `"logistic"` for two classes and `"softmax"` for more. A loss of your own
+    gets the class numbers as `y`, and as `pred` the log-odds, or one score per class.
+    """
+
+    __init__ = with_defaults(Boosting.__init__, loss="auto")
+
+    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
+        """`predict_proba` after each round."""
+        return map(self._probabilities, self.staged_predict_raw(X, offset=offset))
+
+
+def _as_table(eval_set: Any) -> dict | None:
+    if isinstance(eval_set, list) and len(eval_set) == 1:
+        (eval_set,) = eval_set
+    if (
+        isinstance(eval_set, tuple | list)
+        and len(eval_set) == 2
+        and not isinstance(eval_set[1], tuple)
+    ):
+        return dict(zip("Xy", eval_set, strict=True))
+    known = {"X", "y", "sample_weight", "offset", "data", "groups"}
+    if eval_set is None or (isinstance(eval_set, dict) and {"X", "y"} <= set(eval_set) <= known):
+        return eval_set
+    raise ValueError(
+        "eval_set must be one pair (X, y), or a dictionary with the keys X, y and any of "
+        "sample_weight, offset, data and groups."
+    )
+
+
+def _check_same_extras(rows: Rows, held_out: Rows) -> None:
+    """A loss without its offset or exposure would quietly measure something else."""
+    missing = [f"data[{name!r}]" for name in rows.data if name not in held_out.data]
+    missing += ["offset"] * (rows.offset is not None and held_out.offset is None)
+    if missing:
+        raise ValueError(
+            f"eval_set lacks {' and '.join(missing)}, which the training rows have. "
+            "Pass it as a dictionary: eval_set={'X': …, 'y': …, 'offset': …, 'data': {…}}."
+        )

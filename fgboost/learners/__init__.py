@@ -1,0 +1,33 @@
+"""Learners fit pseudo-residuals by weighted least squares."""
+
+from typing import Any
+
+from ..checks import check_choice
+from .base import Learner, PreparedLearner
+from .componentwise import Componentwise
+from .linear import Linear
+from .regressor import Regressor
+from .spline import Spline
+from .tree import Stump, Tree
+
+BY_NAME: dict[str, type[PreparedLearner]] = {
+    kind.__name__.lower(): kind for kind in (Stump, Tree, Linear, Componentwise, Spline)
+}
+
+
+def as_learner(learner: Any) -> PreparedLearner:
+    """Whatever `learner=` accepts, in the form that the loop uses."""
+    if isinstance(learner, str):
+        return BY_NAME[check_choice("learner", learner, BY_NAME)]()
+    if isinstance(learner, PreparedLearner):
+        return learner
+    if isinstance(learner, type):
+        raise TypeError(f"learner must be an instance: write {learner.__name__}().")
+    if not hasattr(learner, "fit"):
+        raise TypeError(
+            f"learner must be a name or have a method fit(X, y, sample_weight); {learner!r} has none."
+        )
+    return Regressor(learner)
+
+
+__all__ = ["Componentwise", "Learner", "Linear", "Spline", "Stump", "Tree", "as_learner"]

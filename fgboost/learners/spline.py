@@ -1,0 +1,119 @@
+"""Component-wise penalised splines: a smooth additive model that selects its features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.interpolate import BSpline
+
+from ..checks import check_number, check_whole
+from .base import Context, Fit, LeastSquares, PreparedLearner
+
+_DEGREE = 3
+
+
+@dataclass(frozen=True, eq=False)
+class SplineModel:
+    """A cubic spline of one feature, on equally spaced knots, and constant beyond its range."""
+
+    feature: int
+    low: float
+    high: float
+    coef: np.ndarray
+
+    def predict(self, X: np.ndarray, n_threads: int = 1) -> np.ndarray:
+        place = _place(np.asarray(X)[:, self.feature], self.low, self.high, len(self.coef))
+        return BSpline(_knots(len(self.coef)), self.coef, _DEGREE)(place)
+
+    @classmethod
+    def summed(cls, models: Sequence["SplineModel"], scales: Sequence[float]) -> list[Any]:
+        totals: dict[tuple, SplineModel] = {}
+        for model, scale in zip(models, scales, strict=True):
+            key = model.feature, model.low, model.high, len(model.coef)
+            so_far = totals[key].coef if key in totals else 0.0
+            totals[key] = replace(model, coef=so_far + scale * model.coef)
+        return list(totals.values())
+
+
+def _knots(n_basis: int) -> np.ndarray:
+    return np.arange(-_DEGREE, n_basis + 1.0)
+
+
+def _place(x: np.ndarray, low: float, high: float, n_basis: int) -> np.ndarray:
+    return np.clip((x - low) / ((high - low) or 1), 0, 1) * (n_basis - _DEGREE)
+
+
+class Spline(PreparedLearner):
+    """Each round fits a penalised cubic spline to the one feature that gains most.
+
+    Args:
+        n_knots: Interior knots, equally spaced.
+        df: Degrees of freedom per round, above 2. Equal for all features, so none is favoured.
+    """
+
+    def __init__(self, n_knots: int = 20, df: float = 4.0) -> None:
+        self.n_knots = n_knots
+        self.df = df
+
+    def prepare(self, X: np.ndarray, context: Context) -> "SplineFitter":
+        n_basis = check_whole("n_knots", self.n_knots, 1, 200) + _DEGREE + 1
+        if not 2 < check_number("df", self.df) <= n_basis:
+            raise ValueError(f"df must be above 2 and at most n_knots + 4, not {self.df}.")
+        return SplineFitter(X, context.weight, n_basis, self.df)
+
+
+class SplineFitter:
+    def __init__(self, X: np.ndarray, weight: np.ndarray | None, n_basis: int, df: float) -> None:
+        self.ranges = list(zip(X.min(axis=0).tolist(), X.max(axis=0).tolist(), strict=True))
+        self.designs = [
+            BSpline.design_matrix(_place(column, *span, n_basis), _knots(n_basis), _DEGREE)
+            for column, span in zip(X.T, self.ranges, strict=True)
+        ]
+        self.stacked = sparse.hstack(self.designs, format="csr").T
+        second_differences = np.diff(np.eye(n_basis), 2, axis=0)
+        self.roughness = second_differences.T @ second_differences
+        self.smoothing = self._smoothing_for(df, self._grams(weight))
+        self._last: tuple[Any, np.ndarray, np.ndarray] | None = None
+
+    def _grams(self, weight: np.ndarray | None) -> np.ndarray:
+        """Per feature, the Gram matrix for weights scaled to sum to one."""
+        n_rows = self.stacked.shape[1]
+        share = np.full(n_rows, 1 / n_rows) if weight is None else weight / (weight.sum() or 1)
+        return np.array([(design.T * share @ design).toarray() for design in self.designs])
+
+    def _smoothing_for(self, df: float, grams: np.ndarray) -> np.ndarray:
+        """The penalty at which each feature's hat matrix has trace `df`, by bisection."""
+        shares = np.linalg.eigvals(_inverse(grams + self.roughness) @ grams).real.clip(0, 1)
+        low, high = np.full((len(grams), 1), -14.0), np.full((len(grams), 1), 10.0)
+        for _ in range(40):
+            middle = (low + high) / 2
+            trace = (shares / (shares + np.exp(middle) * (1 - shares))).sum(axis=1, keepdims=True)
+            low, high = np.where(trace > df, middle, low), np.where(trace > df, high, middle)
+        return np.exp(high)[:, :, None]
+
+    def fit(self, problem: LeastSquares) -> Fit:
+        residual, weight = problem.sampled()
+        if self._last is None or self._last[0] is not problem.weight or problem.sample is not None:
+            grams = self._grams(weight)
+            self._last = problem.weight, grams, _inverse(grams + self.smoothing * self.roughness)
+        _, grams, inverses = self._last
+        total = len(residual) if weight is None else weight.sum() or 1
+        cross = (self.stacked @ residual).reshape(len(grams), -1) / total
+        coefs = np.einsum("jab,jb->ja", inverses, cross)
+        pulls, energies = (
+            (coefs * cross).sum(axis=1),
+            np.einsum("ja,jab,jb->j", coefs, grams, coefs),
+        )
+        gains = 2 * pulls - energies
+        best = int(np.argmax(gains >= gains.max() - 1e-8 * abs(gains.max())))
+        coef, unit = coefs[best].copy(), total * problem.row_weight
+        model = SplineModel(best, *self.ranges[best], coef)
+        return Fit(
+            model, unit * pulls[best], unit * energies[best], lambda: self.designs[best] @ coef
+        )
+
+
+def _inverse(matrices: np.ndarray) -> np.ndarray:
+    return np.linalg.pinv(matrices, rcond=1e-13, hermitian=True)

@@ -1,0 +1,184 @@
+"""The tree and stump learners."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ..checks import check_number, check_whole
+from ..native.arrays import absolute_sum, frozen
+from ..trees.bins import MAX_BINS, Bins
+from ..trees.forest import TreeModel
+from ..trees.grower import Grower
+from ..trees.monotone import enforce_monotone
+from ..trees.stump_sums import StumpSums
+from ..trees.workspace import MAX_LEAVES, MAX_ROWS, SETTINGS, allocate
+from .base import Context, Fit, LeafFit, LeastSquares, PreparedLearner
+
+Monotone = Sequence[int] | Mapping[Any, int] | None
+_FEWEST_CELLS_FOR_THREADS = 30_000
+
+
+class Tree(PreparedLearner):
+    """A regression tree on binned features, with missing values and categories.
+
+    Args:
+        max_depth: `"auto"` is 6, or no limit if `max_leaves` is given. None is no limit.
+        max_leaves: If given, the best split is always made first.
+        min_samples_leaf: The fewest rows in a leaf, whatever their weights.
+        l2: Shrinks each leaf as if it held this many more rows with a residual of zero.
+        max_features: Features drawn for each split: a number, or a fraction.
+        max_bins: Bins per feature. A feature with no more values than this is split exactly.
+        monotone: +1, −1 or 0 per feature, as a list or as a dictionary by name or position.
+        max_thresholds: If given, each feature offers only this many random thresholds per split.
+    """
+
+    reads_codes = works_from_sums = True
+
+    def __init__(
+        self,
+        max_depth: int | str | None = "auto",
+        max_leaves: int | None = None,
+        min_samples_leaf: int = 1,
+        l2: float = 1.0,
+        max_features: float = 1.0,
+        max_bins: int = MAX_BINS,
+        monotone: Monotone = None,
+        max_thresholds: int | None = None,
+    ) -> None:
+        self.max_depth = max_depth
+        self.max_leaves = max_leaves
+        self.min_samples_leaf = min_samples_leaf
+        self.l2 = l2
+        self.max_features = max_features
+        self.max_bins = max_bins
+        self.monotone = monotone
+        self.max_thresholds = max_thresholds
+
+    def prepare(self, X: np.ndarray, context: Context) -> "TreeFitter":
+        cluster, categorical = context.cluster, context.encoding.categorical
+        monotone = self._trends(context)
+        settings = self._limits(cluster.sum(len(X)), X.shape[1])
+        settings["is_monotone"], settings["is_shared"] = monotone.any(), cluster.is_shared
+        settings["n_threads"] = context.n_threads if X.size >= _FEWEST_CELLS_FOR_THREADS else 1
+        l2 = check_number("l2", self.l2, zero=True)
+        max_bins = check_whole("max_bins", self.max_bins, 2, MAX_BINS)
+
+        bins = Bins.learn(X, context.weight, categorical, max_bins, cluster, context.n_threads)
+        codes = bins.encode(X, context.n_threads)
+        grower = Grower(allocate(codes, bins.n_codes, categorical, monotone, settings), l2, cluster)
+        return (StumpFitter if settings["max_leaves"][0] == 2 else TreeFitter)(bins, grower)
+
+    def _limits(self, n_rows: int, n_features: int) -> np.ndarray:
+        if n_rows > MAX_ROWS:
+            raise ValueError(f"Trees take at most {MAX_ROWS:,} rows, not {n_rows:,}. Sample them.")
+        min_rows = check_whole("min_samples_leaf", self.min_samples_leaf, 1)
+        depth = self.max_depth
+        if depth == "auto":
+            depth = 6 if self.max_leaves is None else None
+        depth = MAX_LEAVES if depth is None else check_whole("max_depth", depth, 1)
+        possible = max(2, min(2 ** min(depth, 40), n_rows // min_rows))
+        leaves = possible
+        if self.max_leaves is not None:
+            leaves = min(possible, check_whole("max_leaves", self.max_leaves, 2, MAX_LEAVES))
+        if leaves > MAX_LEAVES:
+            raise ValueError(
+                f"A tree may have {MAX_LEAVES:,} leaves, but these limits allow {leaves:,}. "
+                "Set max_leaves, lower max_depth or raise min_samples_leaf."
+            )
+        if isinstance(self.max_features, Integral):
+            drawn = check_whole("max_features", self.max_features, 1)
+        else:
+            drawn = round(check_number("max_features", self.max_features, high=1) * n_features)
+
+        settings = np.zeros(1, SETTINGS)
+        settings["max_depth"], settings["max_leaves"] = min(depth, leaves), leaves
+        settings["min_rows"], settings["max_features"] = min_rows, max(1, drawn)
+        settings["best_first"], settings["count_bits"] = leaves < possible, int(n_rows).bit_length()
+        if self.max_thresholds is not None:
+            settings["max_thresholds"] = check_whole("max_thresholds", self.max_thresholds, 1, 255)
+        return settings
+
+    def _trends(self, context: Context) -> np.ndarray:
+        encoding, given = context.encoding, self.monotone
+        trends = [0] * encoding.n_features
+        if isinstance(given, Mapping):
+            positions = {name: place for place, name in enumerate(encoding.names or ())}
+            positions = {place: place for place in range(len(trends))} | positions
+            for name, trend in given.items():
+                if name not in positions:
+                    raise ValueError(f"monotone names {name!r}, which is not a column of X.")
+                trends[positions[name]] = trend
+        elif given is not None:
+            trends = list(given) if np.ndim(given) == 1 else []
+        if len(trends) != encoding.n_features or not set(trends) <= {-1, 0, 1}:
+            raise ValueError(
+                f"monotone needs −1, 0 or +1 for each of the {encoding.n_features} features, "
+                f"not {given!r}."
+            )
+        monotone = np.array(trends, np.int64)[encoding.ordinal_source]
+        if monotone[encoding.categorical].any():
+            raise ValueError(
+                "monotone constrains a categorical column, whose values have no order. "
+                "Make it an ordered categorical or a number."
+            )
+        return monotone
+
+
+class Stump(PreparedLearner):
+    """One split, unregularised: `Tree(max_depth=1, l2=0)`."""
+
+    reads_codes = works_from_sums = True
+
+    def __init__(self, max_bins: int = MAX_BINS, monotone: Monotone = None) -> None:
+        self.max_bins = max_bins
+        self.monotone = monotone
+
+    def prepare(self, X: np.ndarray, context: Context) -> "TreeFitter":
+        tree = Tree(max_depth=1, l2=0.0, max_bins=self.max_bins, monotone=self.monotone)
+        return tree.prepare(X, context)
+
+
+class TreeFitter:
+    def __init__(self, bins: Bins, grower: Grower) -> None:
+        self.bins, self.grower = bins, grower
+
+    def fit(self, problem: LeastSquares) -> Fit:
+        self._set_scales(problem)
+        nodes, (values, pulls, weights), leaf = self.grower.from_rows(
+            problem.residual, problem.weight, problem.sample, problem.seed
+        )
+        penalty = self.grower.l2 * problem.row_weight
+        model = TreeModel(self.bins, nodes, values.copy())
+        return LeafFit(model, pulls, weights, leaf, penalty, self._constrain)
+
+    def _set_scales(self, problem: LeastSquares) -> None:
+        total = self.grower.cluster.sum
+        weight = None if problem.weight is None else total(absolute_sum(frozen(problem.weight)))
+        size = total(absolute_sum(frozen(problem.residual)))
+        self.grower.set_scales(size, weight, problem.row_weight)
+
+    def _constrain(self, model: TreeModel) -> TreeModel:
+        trends = self.grower.work.monotone
+        return enforce_monotone(model, trends) if self.grower.settings["is_monotone"] else model
+
+
+class StumpFitter(TreeFitter):
+    """A tree fitter that is also a `Shortcut`: its sums are the root's histogram."""
+
+    def summarise(self, problem: LeastSquares) -> tuple[StumpSums, np.ndarray]:
+        self._set_scales(problem)
+        sums = StumpSums(self.grower, problem.residual, problem.weight)
+        return sums, sums.pulls
+
+    def solve(self, state: tuple[StumpSums, np.ndarray], seed: int) -> Fit:
+        sums, histogram = state
+        nodes, (values, pulls, weights) = sums.grow(histogram, seed)
+        model = TreeModel(self.bins, nodes, values)
+        pull, energy = float(values @ pulls), float(values * values @ weights)
+        return Fit(model, pull, energy, lambda: sums.predict_rows(model))
+
+    def subtract(self, state: tuple[StumpSums, np.ndarray], fit: Fit, scale: float) -> tuple:
+        sums, histogram = state
+        return sums, histogram - scale * sums.histogram_of(fit.model)

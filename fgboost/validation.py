@@ -1,0 +1,67 @@
+"""Held-out rows: the user's own, or folds that keep groups whole and classes in proportion."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .cluster import Cluster
+from .objective import Rows
+
+Part = tuple[np.ndarray, Rows]
+_N_FOLDS = 5
+_ENOUGH_HELD_OUT = 2_000  # rows; with fewer, more folds are used
+_MOST_HELD_OUT = 200_000
+
+
+class Fold(NamedTuple):
+    """Each side is cut out only when it is asked for, to save memory."""
+
+    training: Callable[[], Part]
+    held_out: Callable[[], Part]
+    share: float  # of all rows, that it trains on
+
+
+def fold_numbers(
+    n_rows: int, classes: np.ndarray | None, groups: np.ndarray | None, n_folds: int, seed: int
+) -> np.ndarray:
+    """A fold for each row. The only member of a class gets -1: it is never held out."""
+    rng = np.random.default_rng(seed)
+    unit = (
+        np.arange(n_rows) if groups is None else np.unique(groups, axis=0, return_inverse=True)[1]
+    )
+    stratum = np.zeros(unit.max() + 1, np.int64)
+    if classes is not None:  # a group counts as the rarest class in it
+        commonest_first = np.argsort(np.argsort(-np.bincount(classes), kind="stable"))
+        np.maximum.at(stratum, unit, commonest_first[classes])
+    order = rng.permutation(len(stratum))
+    order = order[np.argsort(stratum[order].astype(np.int16), kind="stable")]
+    fold = np.empty(len(stratum), np.int16)
+    fold[order] = np.arange(len(stratum)) % n_folds
+    fold[np.bincount(stratum)[stratum] == 1] = -1
+    return fold[unit]
+
+
+def make_folds(
+    X: np.ndarray, rows: Rows, stratify: bool, cluster: Cluster, seed: int
+) -> list[Fold]:
+    """As many folds as it takes to hold out enough rows. None if the table is too small."""
+    n_rows = cluster.sum(len(rows))
+    n_folds = min(max(_N_FOLDS, n_rows // _MOST_HELD_OUT), 1000)
+    classes = rows.y.astype(np.int64) if stratify else None
+    number = fold_numbers(len(rows), classes, rows.groups, n_folds, seed)
+
+    def part(fold: int, is_held_out: bool) -> Callable[[], Part]:
+        def cut() -> Part:
+            index = np.flatnonzero((number == fold) == is_held_out)
+            return X[index], rows.take(index)
+
+        return cut
+
+    folds, n_held_out = [], 0
+    for fold in range(n_folds):
+        size = cluster.sum(int(np.count_nonzero(number == fold)))
+        if size and n_rows - size > 1 and n_held_out < _ENOUGH_HELD_OUT:
+            folds.append(Fold(part(fold, False), part(fold, True), 1 - size / n_rows))
+            n_held_out += size
+    return folds
