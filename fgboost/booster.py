@@ -139,12 +139,7 @@ class Booster:
         is_plain = (
             self.subsample == 1 and self.optimizer is None and self.rule in ("auto", "constant")
         )
-        if (
-            is_plain
-            and geometry.is_quadratic
-            and newton.tolist() == [True]
-            and hasattr(fitter, "solve")
-        ):
+        if is_plain and geometry.is_quadratic and newton.tolist() == [True]:
             space: Space = SummedSpace(objective, geometry, fitter, X)
         else:
             space = Space(objective, geometry, fitter, newton)

@@ -35,6 +35,22 @@ def add_pair(_: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
+def count_below(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """How many of 16 neighbouring float64 elements are below `value`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sixteen = ir.VectorType(ir.DoubleType(), 16)
+        address = builder.bitcast(_address(context, builder, signature, args), sixteen.as_pointer())
+        first = builder.insert_element(sixteen(ir.Undefined), args[2], _INT32(0))
+        copies = builder.shuffle_vector(first, first, ir.VectorType(_INT32, 16)([0] * 16))
+        is_below = builder.fcmp_ordered("<", builder.load(address, align=8), copies)
+        count = builder.ctpop(builder.bitcast(is_below, ir.IntType(16)))
+        return builder.zext(count, ir.IntType(64))
+
+    return types.int64(array, types.int64, types.float64), emit
+
+
+@intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start loading an element into the cache. Any index is safe."""
 

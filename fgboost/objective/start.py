@@ -25,14 +25,15 @@ class Landmarks:
         weight = (
             np.ones(len(y)) if rows.weight is None else cluster.sample(rows.weight, _SAMPLE_ROWS)
         )
+        # No dot products: BLAS threads would keep spinning while the first trees grow.
         order = np.argsort(y)
         y, weight = y[order], weight[order] / weight.sum()
         share = np.cumsum(weight)
         below, above, *others = y[np.searchsorted(share, [0.5 - 1e-12, 0.5 + 1e-12, *_QUANTILES])]
         median = below / 2 + above / 2
         self.lowest, self.highest = y[0], y[-1]
-        self.values = list(dict.fromkeys([median, y @ weight, *others, y[0], y[-1]]))
-        self.spread = float(np.abs(y - median) @ weight)
+        self.values = list(dict.fromkeys([median, np.sum(y * weight), *others, y[0], y[-1]]))
+        self.spread = float(np.sum(np.abs(y - median) * weight))
 
 
 def find_start(objective: Objective, landmarks: list[Landmarks]) -> np.ndarray:

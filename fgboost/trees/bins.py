@@ -1,12 +1,14 @@
 """Turn each feature into one byte per row. Code 0 is a missing value."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ..cluster import Cluster
-from ..native.arrays import aligned_empty, frozen
-from ..native.compiler import kernel
+from ..native.arrays import aligned_copy, aligned_empty, frozen
+from ..native.compiler import kernel, subroutine
+from ..native.intrinsics import count_below
 from ..native.threads import for_each, row_blocks
 
 MAX_BINS = 255
@@ -64,10 +66,18 @@ class Bins:
         """Codes per feature, the missing one included."""
         return (self.edges < np.inf).sum(axis=1) + 2
 
+    @cached_property
+    def search(self) -> np.ndarray:
+        """Each feature's edges, followed by every sixteenth of them."""
+        return aligned_copy(np.hstack([self.edges, self.edges[:, 15::16]]))
+
+    def __getstate__(self) -> dict[str, np.ndarray]:
+        return {"edges": self.edges}
+
     def encode(self, X: np.ndarray, n_threads: int = 1) -> np.ndarray:
         codes = aligned_empty(X.shape, np.uint8)
         for_each(
-            lambda rows: _encode(*flatten(X[rows]), self.edges, codes[rows]),
+            lambda rows: _encode(*flatten(X[rows]), self.search, codes[rows]),
             row_blocks(len(X), 4 * X.shape[1]),
             n_threads,
         )
@@ -120,22 +130,20 @@ def _between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return np.where((low <= middle) & (middle < high), middle, low)
 
 
-@kernel
-def code_of(value: float, edges: np.ndarray) -> int:
-    below = np.uint64(0)
-    for step in (128, 64, 32, 16, 8, 4, 2, 1):
-        below += np.uint64(step) * np.uint64(edges[below + np.uint64(step - 1)] < value)
-    return (below + np.uint64(1)) * np.uint64(value == value)
+@subroutine
+def encode_column(values: np.ndarray, step: int, search: np.ndarray, codes: np.ndarray) -> None:
+    """Find each value's group of 16 edges, and then its place in the group."""
+    for row in range(len(codes)):
+        value = values[np.uint64(row * step)]
+        group = 16 * count_below(search, 256, value)
+        codes[row] = (group + count_below(search, group, value) + 1) * (value == value)
 
 
 @kernel
 def _encode(
-    values: np.ndarray, row_step: int, column_step: int, edges: np.ndarray, codes: np.ndarray
+    X: np.ndarray, row_step: int, column_step: int, search: np.ndarray, codes: np.ndarray
 ) -> None:
-    n_rows, n_features = codes.shape
-    for start in range(0, n_rows, 256):
-        block = codes[start : start + 256]
-        for feature in range(n_features):
-            column = values[start * row_step + feature * column_step :]
-            for row in range(len(block)):
-                block[row, feature] = code_of(column[np.uint64(row * row_step)], edges[feature])
+    for start in range(0, len(codes), 256):
+        for feature in range(codes.shape[1]):
+            column = X[start * row_step + feature * column_step :]
+            encode_column(column, row_step, search[feature], codes[start : start + 256, feature])

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..native.compiler import kernel, subroutine
 from ..native.threads import for_each, row_blocks
-from .bins import Bins, code_of, flatten
+from .bins import Bins, encode_column, flatten
 from .partition import goes_right
 
 u8, u64 = np.uint8, np.uint64
@@ -100,14 +100,14 @@ class Forest:
         return cls(trees[0].bins, features, tables, nodes, values, starts)
 
     def predict(self, X: np.ndarray, n_threads: int = 1) -> np.ndarray:
-        edges = self.bins.edges
-        if X.ndim != 2 or X.shape[1] != len(edges):
-            raise ValueError(f"The trees need X of shape (rows, {len(edges)}), not {X.shape}.")
+        search = self.bins.search
+        if X.ndim != 2 or X.shape[1] != len(search):
+            raise ValueError(f"The trees need X of shape (rows, {len(search)}), not {X.shape}.")
         out = np.zeros(len(X))
 
         def predict_rows(rows: slice) -> None:
-            scratch = np.empty((len(edges) + 1, _BLOCK), np.uint8)
-            model = edges, self.features, self.tables, self.nodes, self.values, self.starts
+            scratch = np.empty((len(search) + 1, _BLOCK), np.uint8)
+            model = search, self.features, self.tables, self.nodes, self.values, self.starts
             _predict(*flatten(X[rows]), *model, scratch, out[rows])
 
         if len(X) <= _BLOCK:
@@ -123,7 +123,7 @@ def _predict(
     X: np.ndarray,
     row_step: int,
     column_step: int,
-    edges: np.ndarray,
+    search: np.ndarray,
     features: np.ndarray,
     tables: np.ndarray,
     nodes: np.ndarray,
@@ -136,8 +136,7 @@ def _predict(
         totals = out[start : start + _BLOCK]
         for feature in features:
             column, own = X[start * row_step + feature * column_step :], codes[feature]
-            for row in range(len(totals)):
-                own[row] = code_of(column[u64(row * row_step)], edges[feature])
+            encode_column(column, row_step, search[feature], own[: len(totals)])
             if len(tables):
                 for row in range(len(totals)):
                     totals[row] += tables[feature, own[row]]

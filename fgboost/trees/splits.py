@@ -31,7 +31,7 @@ def row_count(settings: Any, mass: int) -> int:
     return mass & ((1 << settings.count_bits) - 1)
 
 
-@subroutine(fastmath={"nnan", "nsz"})
+@subroutine
 def _score_cuts(
     settings: Any,
     bud: Any,
@@ -46,7 +46,7 @@ def _score_cuts(
     pull, mass, l2, bits = pulls[-1], masses[-1], settings.l2, settings.count_bits
     count_mask, fewest = (1 << bits) - 1, settings.min_rows
     most = (mass & count_mask) - fewest
-    best = 0.0
+    best_bits = 0  # positive floats order like their bits, and only an integer maximum vectorises
     for code in range(len(pulls)):
         left_pull, left_mass = pulls[code] - skipped_pull, masses[code] - skipped_mass
         a, b = float(left_pull), float(pull - left_pull)
@@ -55,9 +55,9 @@ def _score_cuts(
         count = left_mass & count_mask
         score = score if (count >= fewest) & (count <= most) else 0.0
         scores[code] = score
-        best = score if score > best else best
+        best_bits = max(best_bits, np.float64(score).view(np.int64))
     if not settings.is_monotone:
-        return best
+        return np.int64(best_bits).view(np.float64)
 
     best = 0.0
     for code in range(len(pulls)):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..native.arrays import aligned_empty
+from ..native.compiler import kernel
 from ..native.threads import new_board
 
 GROUP = 32  # features counted in one pass over a node's rows
@@ -159,6 +160,15 @@ def _columns(codes: np.ndarray) -> np.ndarray:
     if codes.nbytes > 2**27:
         return np.empty((0, 0), np.uint8)
     columns = np.empty(codes.shape[::-1], np.uint8)
-    for start in range(0, len(codes), 4096):
-        columns[:, start : start + 4096] = codes[start : start + 4096].T
+    _transpose(codes, columns)
     return columns
+
+
+@kernel
+def _transpose(codes: np.ndarray, columns: np.ndarray) -> None:
+    for start in range(0, len(codes), 256):
+        block = codes[start : start + 256]
+        for feature in range(len(columns)):
+            column = columns[feature, start:]
+            for row in range(len(block)):
+                column[row] = block[row, feature]
