@@ -39,3 +39,7 @@ class Cluster:
         if total > size:
             array = array.take(np.flatnonzero(self.draw(len(array), size / total, 0)), axis=0)
         return np.concatenate(self.gather(array)) if self.is_shared else array
+
+
+def is_dask(collection: object) -> bool:
+    return hasattr(type(collection), "__dask_graph__")

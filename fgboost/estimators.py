@@ -10,7 +10,7 @@ import optax
 from .auto import Plan, choose_plan
 from .booster import Booster, drop_weightless, encoder
 from .checks import check_number, check_whole, seed_from
-from .cluster import Cluster
+from .cluster import Cluster, is_dask
 from .inspection import Inspection
 from .learners import as_learner
 from .losses import Loss, LossLike
@@ -109,7 +109,16 @@ class Boosting(Inspection):
         """
         table = dict(X=X, y=y, sample_weight=sample_weight, offset=offset, data=data, groups=groups)
         with self._draft() as draft:
-            draft._fit(table, _as_table(eval_set), callback, Cluster())
+            if not is_dask(X):
+                draft._fit(table, _as_table(eval_set), callback, Cluster())
+            elif callback is not None:
+                raise ValueError(
+                    "A callback cannot follow a fit on a cluster. Use eval_set instead."
+                )
+            else:
+                from .distributed import fit_on_cluster
+
+                vars(draft).update(fit_on_cluster(draft, table, _as_table(eval_set)))
         return self
 
     def _fit(

@@ -3,17 +3,18 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .learners.linear import LinearModel
 from .learners.spline import SplineModel
 from .model import Ensemble, by_row
+from .tables.categories import Categories
 from .tasks import Estimator
-from .trees.forest import TreeModel
+from .trees.forest import Forest, TreeModel
 
 
 class Inspection(Estimator):
     ensemble_: Ensemble
-    train_loss_: np.ndarray
     _reads_codes: bool
 
     @property
@@ -37,6 +38,31 @@ class Inspection(Estimator):
         return self._linear().T[-1]
 
     @property
+    def feature_tables_(self) -> dict[Any, pd.DataFrame]:
+        """A stump ensemble as one table per feature in use. Their sum plus `init_` is the model.
+
+        A table has one column per output. Its index holds intervals, or a categorical feature's
+        levels, and NaN for a missing value.
+        """
+        self._check_fitted()
+        ensemble, encoding = self.ensemble_, self.encoding_
+        if not self._reads_codes or any(len(term.model.nodes) > 3 for term in ensemble.terms):
+            raise AttributeError("feature_tables_ exists for stumps only.")
+        forests = [forest for _, forest in ensemble.collapsed]
+        used = np.unique([column for forest in forests for column in forest.features]).astype(int)
+        tables = {}
+        for feature in np.unique(self._source[used]).tolist() or [0]:
+            columns = np.flatnonzero(self._source == feature)
+            index, values = _levels(encoding.coders[feature], forests, columns)
+            grid = np.full((len(index), len(self._source)), np.nan)
+            grid[:, columns] = values
+            effect = ensemble.predict(grid) - ensemble.start
+            # Each table repeats what the others add for a missing value; only the first keeps it.
+            effect -= effect[-1] * bool(tables)
+            tables[(encoding.names or range(feature + 1))[feature]] = pd.DataFrame(effect, index)
+        return tables
+
+    @property
     def feature_importances_(self) -> np.ndarray:
         """Each input column's share of the drop in training loss.
 
@@ -44,12 +70,17 @@ class Inspection(Estimator):
         square of each standardised slope for linear learners.
         """
         self._check_fitted()
-        source = self.encoding_.ordinal_source if self._reads_codes else self.encoding_.dense_source
+        source = self._source
         shares = np.zeros(len(source))
         for round_, drop in zip(self.ensemble_.rounds, -np.diff(self.train_loss_), strict=True):
             use = sum(_use_of_features(term.model, len(source)) for term in round_.terms)
             shares += max(drop, 0.0) * use / (np.sum(use) or 1)
         return np.bincount(source, shares, self.n_features_in_) / (shares.sum() or 1)
+
+    @property
+    def _source(self) -> np.ndarray:
+        """The input column behind each column that the learners read."""
+        return self.encoding_.ordinal_source if self._reads_codes else self.encoding_.dense_source
 
     def _encoded(self, X: Any) -> np.ndarray:
         return self.encoding_.ordinal(X) if self._reads_codes else self.encoding_.dense(X)
@@ -64,6 +95,15 @@ class Inspection(Estimator):
         for axis, model in ensemble.collapsed:
             table += np.outer(ensemble.axes[axis], np.append(model.coef, model.intercept))
         return table[0] if len(table) == 1 else table
+
+
+def _levels(coder: Any, forests: list[Forest], columns: np.ndarray) -> tuple[Any, np.ndarray]:
+    """Labels for all that stumps can tell apart in a feature, and an encoded row for each."""
+    if isinstance(coder, Categories):
+        return [*coder.levels, np.nan], coder.codes(np.append(range(len(coder.levels)), np.nan)).T
+    edges = np.unique([np.inf, *(e for own in forests for e in own.bins.edges[columns[0]])])
+    intervals = pd.IntervalIndex.from_breaks([-np.inf, *edges])
+    return intervals.insert(len(edges), np.nan), np.append(edges, np.nan)[:, None]
 
 
 def _use_of_features(model: Any, n_features: int) -> np.ndarray:

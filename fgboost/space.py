@@ -28,7 +28,9 @@ class Space:
             curvature = objective.at(objective.constant(geometry.start), curvature=True).curvature
             assert curvature is not None
             for output in np.flatnonzero(newton):
-                is_uniform = np.abs(curvature[output] / self.row_weights[output] - 1).max() < 1e-12
+                is_uniform = (
+                    np.abs(curvature[output] / self.row_weights[output] - 1).max(initial=0) < 1e-12
+                )
                 is_uniform = all(objective.cluster.gather(is_uniform))
                 self._fixed_weights[output] = None if is_uniform else curvature[output]
 

@@ -152,7 +152,7 @@ class Step:
         leaf, fitted = fit.leaf, np.abs(fit.model.values)
 
         def add_up(losses: np.ndarray, residual: np.ndarray) -> np.ndarray:
-            sums = np.zeros((len(fitted), 4))
+            sums = aligned_copy(np.zeros((len(fitted), 4)))
             sum_by_leaf(leaf, losses, residual, sums)
             return sums
 

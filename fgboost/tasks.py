@@ -1,8 +1,9 @@
 """What regressors and classifiers do alike, whether they boost or descend."""
 
 import copy
+import os
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self
@@ -14,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from .cluster import Cluster
+from .cluster import Cluster, is_dask
 from .losses import Loss, as_loss
 from .losses.links import Link, inverse_link
 from .model import by_row
@@ -34,15 +35,21 @@ class Estimator(BaseEstimator):
     link_: Link
     loss_: Loss
     n_outputs_: int
+    train_loss_: np.ndarray
 
     def predict_raw(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Predictions as the loss sees them, before the inverse link."""
-        self._check_fitted()
-        return self._with_offset(self._raw(X), offset)
+        return self._predict(X, offset, _as_it_is)
 
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Predictions on the scale of the target; for a classifier, labels."""
-        return self._decode(self.predict_raw(X, offset=offset))
+        return self._predict(X, offset, type(self)._decode)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the fitted model to a file that `fgboost.load` opens. It holds no code."""
+        from .files import save  # that module needs the estimators
+
+        save(self, path)
 
     @property
     def n_features_in_(self) -> int:
@@ -56,6 +63,14 @@ class Estimator(BaseEstimator):
         if names is None or not all(isinstance(name, str) for name in names):
             raise AttributeError("feature_names_in_ exists after fitting on named columns.")
         return np.array(names, object)
+
+    def _predict(self, X: Any, offset: Any, finish: Callable[[Any, np.ndarray], Any]) -> Any:
+        self._check_fitted()
+        if is_dask(X):
+            from .distributed import predict_lazily
+
+            return predict_lazily(self, finish, X, offset)
+        return finish(self, self._with_offset(self._raw(X), offset))
 
     def _raw(self, X: Any) -> np.ndarray:
         """Shape (rows, outputs)."""
@@ -131,18 +146,21 @@ class Classification(ClassifierMixin, Estimator):
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """One probability per class, in the order of `classes_`."""
-        return self._probabilities(self.predict_raw(X, offset=offset))
+        return self._predict(X, offset, type(self)._probabilities)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Raw scores: one per class, or for two classes the second one's lead."""
-        raw = self.predict_raw(X, offset=offset)
+        return self._predict(X, offset, type(self)._scores)
+
+    def _scores(self, raw: np.ndarray) -> np.ndarray:
         return raw[:, 1] - raw[:, 0] if raw.shape[1:] == (2,) else raw
 
     def _learn_target(self, y: Any, cluster: Cluster) -> None:
         if y is None:
             return
         labels = _labels(y, warn=True)
-        seen = np.concatenate(cluster.gather(pd.unique(labels).astype(labels.dtype)))
+        parts = cluster.gather(pd.unique(labels).astype(labels.dtype))
+        seen = np.concatenate([part for part in parts if len(part)] or parts)
         check_classification_targets(seen[:20] if seen.dtype.kind != "f" else np.repeat(seen, 3))
         classes = np.unique(seen)
         if len(classes) < 2:
@@ -198,6 +216,10 @@ def with_defaults(function: Any, **changes: Any) -> Any:
     )
     twin.__annotations__ = function.__annotations__
     return twin
+
+
+def _as_it_is(model: Estimator, raw: np.ndarray) -> np.ndarray:
+    return raw
 
 
 def _labels(y: Any, warn: bool) -> np.ndarray:

@@ -30,7 +30,7 @@ def fold_numbers(
     unit = (
         np.arange(n_rows) if groups is None else np.unique(groups, axis=0, return_inverse=True)[1]
     )
-    stratum = np.zeros(unit.max() + 1, np.int64)
+    stratum = np.zeros(unit.max(initial=-1) + 1, np.int64)
     if classes is not None:  # a group counts as the rarest class in it
         commonest_first = np.argsort(np.argsort(-np.bincount(classes), kind="stable"))
         np.maximum.at(stratum, unit, commonest_first[classes])
@@ -49,7 +49,10 @@ def make_folds(
     n_rows = cluster.sum(len(rows))
     n_folds = min(max(_N_FOLDS, n_rows // _MOST_HELD_OUT), 1000)
     classes = rows.y.astype(np.int64) if stratify else None
-    number = fold_numbers(len(rows), classes, rows.groups, n_folds, seed)
+    if cluster.is_shared and rows.groups is not None:  # hashes, equal on every worker
+        number = (rows.groups + seed) % n_folds
+    else:
+        number = fold_numbers(len(rows), classes, rows.groups, n_folds, seed)
 
     def part(fold: int, is_held_out: bool) -> Callable[[], Part]:
         def cut() -> Part:

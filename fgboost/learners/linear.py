@@ -56,7 +56,7 @@ class CentredFitter:
         self.add_up = context.cluster.sum
         weight = np.ones(len(X)) if context.weight is None else context.weight
         # Starting from a real row makes a constant column exactly zero.
-        origin = context.cluster.gather(X[0])[0]
+        origin = np.concatenate(context.cluster.gather(X[:1]))[0]
         self.centred = X - origin
         shift = self.add_up(weight @ self.centred) / self.add_up(weight.sum())
         self.centred -= shift

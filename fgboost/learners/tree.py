@@ -18,6 +18,7 @@ from .base import Context, Fit, LeafFit, LeastSquares, PreparedLearner
 
 Monotone = Sequence[int] | Mapping[Any, int] | None
 _FEWEST_CELLS_FOR_THREADS = 30_000
+_AUTO_LEAF = 10
 
 
 class Tree(PreparedLearner):
@@ -26,7 +27,8 @@ class Tree(PreparedLearner):
     Args:
         max_depth: `"auto"` is 6, or no limit if `max_leaves` is given. None is no limit.
         max_leaves: If given, the best split is always made first.
-        min_samples_leaf: The fewest rows in a leaf, whatever their weights.
+        min_samples_leaf: The fewest rows in a leaf, whatever their weights. `"auto"` is 10,
+            or less on tables of under 400 rows, and counts a row of weight 2 as two.
         l2: Shrinks each leaf as if it held this many more rows with a residual of zero.
         max_features: Features drawn for each split: a number, or a fraction.
         max_bins: Bins per feature. A feature with no more values than this is split exactly.
@@ -40,7 +42,7 @@ class Tree(PreparedLearner):
         self,
         max_depth: int | str | None = "auto",
         max_leaves: int | None = None,
-        min_samples_leaf: int = 1,
+        min_samples_leaf: int | str = "auto",
         l2: float = 1.0,
         max_features: float = 1.0,
         max_bins: int = MAX_BINS,
@@ -59,7 +61,8 @@ class Tree(PreparedLearner):
     def prepare(self, X: np.ndarray, context: Context) -> "TreeFitter":
         cluster, categorical = context.cluster, context.encoding.categorical
         monotone = self._trends(context)
-        settings = self._limits(cluster.sum(len(X)), X.shape[1])
+        min_rows, repeats, n_counted = self._leaf_size(len(X), context)
+        settings = self._limits(n_counted, min_rows, X.shape[1])
         settings["is_monotone"], settings["is_shared"] = monotone.any(), cluster.is_shared
         settings["n_threads"] = context.n_threads if X.size >= _FEWEST_CELLS_FOR_THREADS else 1
         l2 = check_number("l2", self.l2, zero=True)
@@ -67,13 +70,26 @@ class Tree(PreparedLearner):
 
         bins = Bins.learn(X, context.weight, categorical, max_bins, cluster, context.n_threads)
         codes = bins.encode(X, context.n_threads)
-        grower = Grower(allocate(codes, bins.n_codes, categorical, monotone, settings), l2, cluster)
+        grower = Grower(
+            allocate(codes, repeats, bins.n_codes, categorical, monotone, settings), l2, cluster
+        )
         return (StumpFitter if settings["max_leaves"][0] == 2 else TreeFitter)(bins, grower)
 
-    def _limits(self, n_rows: int, n_features: int) -> np.ndarray:
+    def _leaf_size(self, n_rows: int, context: Context) -> tuple[int, np.ndarray, int]:
+        """The fewest rows in a leaf, how many each row counts as, and their total."""
+        total, repeats = context.cluster.sum, np.empty(0, np.uint8)
+        if self.min_samples_leaf != "auto":
+            return check_whole("min_samples_leaf", self.min_samples_leaf, 1), repeats, total(n_rows)
+        n_counted = n_repeated = total(n_rows)
+        if context.weight is not None:
+            whole = np.maximum(1, context.weight.round())
+            repeats = np.minimum(whole, _AUTO_LEAF).astype(np.uint8)  # more would change nothing
+            n_counted, n_repeated = total(int(repeats.sum())), total(whole.sum())
+        return int(np.clip(n_repeated // 40, 1, _AUTO_LEAF)), repeats, n_counted
+
+    def _limits(self, n_rows: int, min_rows: int, n_features: int) -> np.ndarray:
         if n_rows > MAX_ROWS:
             raise ValueError(f"Trees take at most {MAX_ROWS:,} rows, not {n_rows:,}. Sample them.")
-        min_rows = check_whole("min_samples_leaf", self.min_samples_leaf, 1)
         depth = self.max_depth
         if depth == "auto":
             depth = 6 if self.max_leaves is None else None
@@ -127,7 +143,7 @@ class Tree(PreparedLearner):
 
 
 class Stump(PreparedLearner):
-    """One split, unregularised: `Tree(max_depth=1, l2=0)`."""
+    """One split, unregularised: `Tree(max_depth=1, min_samples_leaf=1, l2=0)`."""
 
     reads_codes = works_from_sums = True
 
@@ -136,7 +152,7 @@ class Stump(PreparedLearner):
         self.monotone = monotone
 
     def prepare(self, X: np.ndarray, context: Context) -> "TreeFitter":
-        tree = Tree(max_depth=1, l2=0.0, max_bins=self.max_bins, monotone=self.monotone)
+        tree = Tree(1, min_samples_leaf=1, l2=0.0, max_bins=self.max_bins, monotone=self.monotone)
         return tree.prepare(X, context)
 
 

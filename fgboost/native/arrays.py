@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from .compiler import kernel, subroutine
+from .intrinsics import add_lanes
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
@@ -61,9 +62,8 @@ def sum_by_leaf(
 ) -> None:
     """Add each row's loss and pseudo-residual, and their sizes, to its leaf's row of `out`."""
     for row in range(len(leaf)):
-        sums, loss, pull = out[leaf[row]], losses[row], residual[row]
-        a, b, c, d = sums[0] + loss, sums[1] + pull, sums[2] + abs(loss), sums[3] + abs(pull)
-        sums[0], sums[1], sums[2], sums[3] = a, b, c, d
+        loss, pull = losses[row], residual[row]
+        add_lanes(out, np.uint64(4 * leaf[row]), (loss, pull, abs(loss), abs(pull)))
 
 
 @subroutine

@@ -9,7 +9,6 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 _INT32 = ir.IntType(32)
-_PAIR = ir.VectorType(ir.IntType(64), 2)
 
 yield_core = types.ExternalFunction(
     "SwitchToThread" if sys.platform == "win32" else "sched_yield", types.int32()
@@ -22,16 +21,21 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 
 @intrinsic
-def add_pair(_: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
-    """Add two int64 values to two neighbouring elements, in one instruction."""
+def add_lanes(_: Any, array: Any, index: Any, values: Any) -> Any:
+    """Add a tuple of values to as many neighbouring elements, in one instruction."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, args), _PAIR.as_pointer())
-        pair = builder.insert_element(_PAIR(ir.Undefined), args[2], _INT32(0))
-        pair = builder.insert_element(pair, args[3], _INT32(1))
-        builder.store(builder.add(builder.load(address, align=8), pair), address, align=8)
+        kind = ir.VectorType(context.get_value_type(array.dtype), len(values))
+        address = builder.bitcast(_address(context, builder, signature, args), kind.as_pointer())
+        lanes = kind(ir.Undefined)
+        for lane in range(len(values)):
+            lanes = builder.insert_element(
+                lanes, builder.extract_value(args[2], lane), _INT32(lane)
+            )
+        add = builder.fadd if isinstance(array.dtype, types.Float) else builder.add
+        builder.store(add(builder.load(address, align=8), lanes), address, align=8)
 
-    return types.void(array, types.uint64, types.int64, types.int64), emit
+    return types.void(array, types.uint64, types.UniTuple(array.dtype, len(values))), emit
 
 
 @intrinsic

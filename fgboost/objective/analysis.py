@@ -60,12 +60,16 @@ def analyse(
     start = find_start(objective, landmarks)
     length, secant = _lengths(objective, start, [own.spread for own in landmarks])
     if objective.is_total:
-        objective = _undo_reduction(objective, _scattered(objective, start, length))
+        objective = undo_reduction(objective, scattered(objective, start, length))
         if objective.row_by_row:
             start = find_start(objective, landmarks)
             length, secant = _lengths(objective, start, [own.spread for own in landmarks])
 
     is_coupled, ignores_shift = _probe(objective, start, length)
+    if objective.cluster.is_shared:
+        refuse_coupled(
+            loss, is_coupled or not is_local(objective, scattered(objective, start, length))
+        )
     if may_rotate and len(start) > 1 and (basis := _basis(objective, start)) is not None:
         objective = Objective(objective.loss, rows, cluster, basis, objective.row_by_row)
         start, ignores_shift = np.linalg.solve(basis, start), False
@@ -89,7 +93,7 @@ def pseudo_residuals(loss: LossLike, pred: Any, y: Any, **data: Any) -> np.ndarr
     objective = Objective(loss, Rows.checked(len(pred), y, data=data))
     columns = aligned_copy(pred.reshape(len(pred), -1).T)
     if objective.is_total:
-        objective = _undo_reduction(objective, columns)
+        objective = undo_reduction(objective, columns)
     point = objective.at(columns)
     residual = point.residual
     if not _couples_rows(objective, columns, 1e-3 * (np.abs(columns).mean(axis=1) + 1e-3)):
@@ -143,14 +147,14 @@ def _lengths(
     return np.array(lengths), np.array(secants)
 
 
-def _scattered(objective: Objective, start: np.ndarray, length: np.ndarray) -> np.ndarray:
+def scattered(objective: Objective, start: np.ndarray, length: np.ndarray) -> np.ndarray:
     """Predictions near the start that lie on no kink and differ from row to row."""
     pred = objective.constant(start)
     pred += 0.1 * length[:, None] * np.resize(np.sin(np.arange(1, 1010)), objective.shape)
     return pred
 
 
-def _undo_reduction(objective: Objective, pred: np.ndarray) -> Objective:
+def undo_reduction(objective: Objective, pred: np.ndarray) -> Objective:
     """The per-row form of a loss that returns one number, if it is a sum over rows."""
     rows, whole = objective.rows, objective.per_row(pred)[1]
     try:
@@ -160,7 +164,7 @@ def _undo_reduction(objective: Objective, pred: np.ndarray) -> Objective:
     else:
         parts = split.per_row(pred)[1] / (1 if rows.weight is None else rows.weight)
         is_sum = any(
-            np.allclose(whole * count, parts, rtol=1e-9, atol=1e-12 * np.abs(parts).max())
+            np.allclose(whole * count, parts, rtol=1e-9, atol=1e-12 * np.abs(parts).max(initial=0))
             for count in (1, len(rows))  # a sum, or a mean
         )
     if all(objective.cluster.gather(is_sum)):
@@ -202,9 +206,27 @@ def _couples_rows(objective: Objective, pred: np.ndarray, length: np.ndarray) ->
     return False
 
 
+def is_local(objective: Objective, pred: np.ndarray) -> bool:
+    """Whether a few rows have the same losses without the others, as they must on a cluster."""
+    few = np.arange(min(32, objective.shape[1] // 2))
+    if not len(few):
+        return True
+    alone = objective.on(objective.rows.take(few)).per_row(aligned_copy(pred[:, few]))[0]
+    together = objective.per_row(pred)[0][few]
+    return not objective.is_total and np.allclose(alone, together, 1e-7, 0, equal_nan=True)
+
+
+def refuse_coupled(loss: Loss, is_coupled: bool) -> None:
+    if is_coupled:
+        raise ValueError(
+            f"The loss {loss.name} couples rows: one row's loss depends on others, which may be on "
+            "another worker. Fit it in one process, or write it with each row's own values alone."
+        )
+
+
 def _probe(objective: Objective, start: np.ndarray, length: np.ndarray) -> tuple[bool, bool]:
     """Whether rows are coupled, and whether a common shift is ignored."""
-    pred = _scattered(objective, start, length)
+    pred = scattered(objective, start, length)
     _check_slope(objective, pred)
     is_coupled = any(objective.cluster.gather(_couples_rows(objective, pred, length)))
     if not is_coupled and len(start) == 1:

@@ -38,13 +38,14 @@ class Categories:
         return self._lookup(column)[column.values]
 
     def ordinal(self, column: Column) -> np.ndarray:
+        return self.codes(self._lookup(column)).take(column.values, axis=1)
+
+    def codes(self, positions: np.ndarray) -> np.ndarray:
         """One row per output column. A level has a code in one of them and is NaN in the rest."""
-        positions = self._lookup(column)
         if self.n_ordinal == 1:
-            return positions[column.values]
+            return positions[None]
         block, code = np.divmod(positions, CODES_PER_COLUMN)
-        codes = np.where(block == np.arange(self.n_ordinal)[:, None], code, np.nan)
-        return codes.take(column.values, axis=1)
+        return np.where(block == np.arange(self.n_ordinal)[:, None], code, np.nan)
 
     def _lookup(self, column: Column) -> np.ndarray:
         known = self._positions

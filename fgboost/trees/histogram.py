@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..native.compiler import subroutine
-from ..native.intrinsics import add_pair, prefetch
+from ..native.intrinsics import add_lanes, prefetch
 from .workspace import GROUP, Workspace
 
 u64 = np.uint64  # unsigned indices spare Numba its check for negative ones
@@ -20,7 +20,7 @@ def tally_rows(
     tallies: np.ndarray,
 ) -> None:
     """Add `rows` to `tallies`, laid out as (feature in group, code, pull and mass)."""
-    settings, codes = work.settings[0], work.codes
+    settings, codes, repeats = work.settings[0], work.codes, work.repeats
     pull_scale, weight_scale = settings.pull_scale, settings.weight_scale
     count_bits = settings.count_bits
     first, stride = u64(group * GROUP), u64(codes.shape[1])
@@ -42,17 +42,18 @@ def tally_rows(
         row = u64(rows[u64(position)])
         pull = np.int64(residual[row] * pull_scale)
         if len(weight):
-            mass = (max(1, np.int64(weight[row] * weight_scale + 0.5)) << count_bits) + 1
+            mass = max(1, np.int64(weight[row] * weight_scale + 0.5)) << count_bits
+            mass += repeats[row] if len(repeats) else 1
         for four in range(u64(0), in_fours, u64(4)):
             for lane in range(4):
                 feature = four + u64(lane)
                 code = u64(codes[row, first + feature])
-                add_pair(tallies, feature * u64(512) + code * u64(2), pull, mass)
+                add_lanes(tallies, feature * u64(512) + code * u64(2), (pull, mass))
         for lane in range(3):
             feature = in_fours + u64(lane)
             if feature < width:
                 code = u64(codes[row, first + feature])
-                add_pair(tallies, feature * u64(512) + code * u64(2), pull, mass)
+                add_lanes(tallies, feature * u64(512) + code * u64(2), (pull, mass))
 
 
 @subroutine

@@ -70,6 +70,7 @@ class Workspace(NamedTuple):
     # The data
     codes: np.ndarray  # (rows, features)
     columns: np.ndarray  # (features, rows): the same codes
+    repeats: np.ndarray  # how many rows each one counts as; empty for 1
     n_codes: np.ndarray
     first_bin: np.ndarray  # where each feature starts in a histogram
     categorical: np.ndarray
@@ -102,6 +103,7 @@ class Workspace(NamedTuple):
 
 def allocate(
     codes: np.ndarray,
+    repeats: np.ndarray,
     n_codes: np.ndarray,
     categorical: np.ndarray,
     monotone: np.ndarray,
@@ -128,6 +130,7 @@ def allocate(
     return Workspace(
         codes=codes,
         columns=_columns(codes),
+        repeats=repeats,
         n_codes=n_codes,
         first_bin=first_bin,
         categorical=np.ascontiguousarray(categorical, bool),

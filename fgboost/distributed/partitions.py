@@ -1,0 +1,117 @@
+"""Line up the partitions of a fit's collections, and join those that share a worker."""
+
+import uuid
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+import pandas as pd
+
+from ..cluster import is_dask
+from ..objective.rows import numbers
+from ..tables import n_rows, take_rows
+
+Table = dict[str | tuple[str, str], Any]  # `fit`'s arguments, with data[name] as ("data", name)
+
+
+def flattened(arguments: dict[str, Any]) -> Table:
+    data = arguments.get("data")
+    table: Table = {k: v for k, v in arguments.items() if k != "data" and v is not None}
+    if "y" not in table:
+        raise ValueError("fit requires y to be passed, but the target y is None.")
+    return table | {("data", name): data[name] for name in (() if data is None else data)}
+
+
+def nested(table: Table) -> dict[str, Any]:
+    data = {key[1]: column for key, column in table.items() if isinstance(key, tuple)}
+    return {key: value for key, value in table.items() if isinstance(key, str)} | {"data": data}
+
+
+def template(collection: Any) -> Any:
+    """No rows, but the right columns and types."""
+    if isinstance(collection, da.Array):
+        return np.empty((0, *collection.shape[1:]), collection.dtype)
+    return collection._meta if is_dask(collection) else _take(collection, np.zeros(0, int))
+
+
+def _take(column: Any, index: np.ndarray) -> Any:
+    return take_rows(column, index) if np.ndim(column) == 2 else np.asarray(column)[index]
+
+
+def aligned(name: Any, column: Any, X: Any) -> Any:
+    """A collection with X's partitions, each holding whole rows."""
+    chunks = X.chunks[0] if isinstance(X, da.Array) else (np.nan,) * X.npartitions
+    if not np.isnan(chunks).any() and (isinstance(column, da.Array) or not is_dask(column)):
+        column = da.asarray(column if is_dask(column) else np.asarray(column))
+        if not np.isnan(column.shape[0]):
+            if column.shape[0] != sum(chunks):
+                raise ValueError(f"{name} has {column.shape[0]} rows, but X has {sum(chunks)}.")
+            column = column.rechunk({0: chunks})
+    if isinstance(column, da.Array):
+        column = column.rechunk(dict.fromkeys(range(1, column.ndim), -1))
+    if not is_dask(column) or column.npartitions != len(chunks):
+        raise ValueError(
+            f"{name} must be a Dask collection with the same {len(chunks)} partitions as X. "
+            "Take both from one data frame, or give arrays the same row chunks."
+        )
+    return column
+
+
+def blocks(collection: Any) -> list[Any]:
+    parts = collection.to_delayed()
+    return list(parts.ravel() if isinstance(collection, da.Array) else parts)
+
+
+def partitions(table: Table) -> list[Any]:
+    """One delayed table per partition. A table in memory becomes a single partition."""
+    X = table["X"]
+    if is_dask(X):
+        columns = [blocks(aligned(name, column, X)) for name, column in table.items()]
+    elif any(map(is_dask, table.values())):
+        raise ValueError("X is in memory, but other arguments are Dask collections. Use one kind.")
+    else:
+        columns = [[dask.delayed(column, traverse=False)] for column in table.values()]
+    check = dask.delayed(partial(_checked, list(table)), name=f"fgboost-rows-{uuid.uuid4().hex}")
+    return [check(*parts) for parts in zip(*columns, strict=True)]
+
+
+def _checked(names: list, *columns: Any) -> Table:
+    """One partition, without its weightless rows."""
+    table = dict(zip(names, columns, strict=True))
+    length = n_rows(table["X"])
+    for name, column in table.items():
+        if len(column) != length:
+            raise ValueError(
+                f"A partition of {name} has {len(column)} rows, but that of X has {length}. "
+                "Take both from one data frame, or give arrays the same row chunks."
+            )
+    if "sample_weight" in table:
+        is_kept = numbers("sample_weight", table["sample_weight"], length, max_dimensions=1) != 0
+        if not is_kept.all():
+            return {name: _take(own, np.flatnonzero(is_kept)) for name, own in table.items()}
+    return table
+
+
+def count_rows(table: Table) -> int:
+    return len(table["y"])
+
+
+def joined(empty: Table, tables: list[Table]) -> dict[str, Any]:
+    """A worker's partitions as `fit`'s arguments."""
+    whole = {name: _concatenate([own[name] for own in tables or [empty]]) for name in empty}
+    if "groups" in whole:  # the same number for the same group, on every worker
+        groups = pd.DataFrame(np.asarray(whole["groups"]))
+        whole["groups"] = pd.util.hash_pandas_object(groups, index=False).to_numpy()
+    return nested(whole)
+
+
+def _concatenate(parts: list[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    if not isinstance(parts[0], pd.DataFrame):
+        return np.concatenate(parts)
+    # Partitions may know different categories, and pandas would then forget the type.
+    whole, types = pd.concat(parts, ignore_index=True), parts[0].dtypes
+    return whole.astype({name: "category" for name in whole if types[name] == "category"})

@@ -1,0 +1,97 @@
+"""The model file: a JSON header and raw arrays under one checksum. See docs/model-file.md."""
+
+import hashlib
+import json
+import math
+import os
+import secrets
+import struct
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+VERSION = 1
+MAX_BYTES = 2**32
+_MAX_HEADER_BYTES = 2**28
+_MAGIC = b"\x89FGBOOST"
+_PREFIX = struct.Struct("<8sIQQ32s")  # magic, version, header bytes, array bytes, SHA-256
+_DTYPES = {"f": "<f8", "i": "<i8", "u": "<u8"}
+
+Arrays = dict[str, np.ndarray]
+
+
+def write(path: str | os.PathLike, header: dict[str, Any], arrays: Arrays) -> None:
+    """Write beside the target and then rename, so that a failure leaves any old file whole."""
+    arrays = {name: np.asarray(array, _DTYPES[array.dtype.kind]) for name, array in arrays.items()}
+    index = [[name, array.dtype.str, array.shape] for name, array in arrays.items()]
+    text = json.dumps({**header, "arrays": index}).encode()
+    body = b"".join([text, *(array.tobytes() for array in arrays.values())])
+    if len(text) > _MAX_HEADER_BYTES or len(body) > MAX_BYTES:
+        raise ValueError("The model is too large for a model file. Use fewer or smaller trees.")
+    checksum = hashlib.sha256(body).digest()
+
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"The folder {target.parent} does not exist. Create it first.")
+    draft = target.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        with draft.open("xb") as file:
+            if target.is_file():
+                draft.chmod(target.stat().st_mode)
+            file.write(_PREFIX.pack(_MAGIC, VERSION, len(text), len(body) - len(text), checksum))
+            file.write(body)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike) -> tuple[bytes, bytes]:
+    """The header and the arrays' bytes, once size, version and checksum are known to be right."""
+    with open(path, "rb") as file:
+        prefix, size = file.read(_PREFIX.size), os.fstat(file.fileno()).st_size
+        if not prefix or not _MAGIC.startswith(prefix[: len(_MAGIC)]):
+            raise ValueError(f"{path} is not an fgboost model file. Those are written by .save().")
+        if len(prefix) < _PREFIX.size:
+            raise ValueError(f"{path} is truncated. Copy or save it again.")
+        _, version, n_header, n_arrays, checksum = _PREFIX.unpack(prefix)
+        if version > VERSION:
+            raise ValueError(
+                f"{path} has format version {version}, and this fgboost reads up to {VERSION}. "
+                "Upgrade fgboost."
+            )
+        if n_header > _MAX_HEADER_BYTES or max(n_header + n_arrays, size - len(prefix)) > MAX_BYTES:
+            raise ValueError(f"{path} is corrupt or too large: the limit is {MAX_BYTES >> 30} GiB.")
+        if size < len(prefix) + n_header + n_arrays:
+            raise ValueError(f"{path} is truncated. Copy or save it again.")
+        text, payload = file.read(n_header), file.read(n_arrays + 1)
+    digest = hashlib.sha256(text)
+    digest.update(payload)
+    if digest.digest() != checksum or version < 1:
+        raise ValueError(f"{path} is corrupt: its checksum is wrong. Copy or save it again.")
+    return text, payload
+
+
+def unpack(text: bytes, payload: bytes) -> tuple[dict[str, Any], Arrays]:
+    header, arrays, start = json.loads(text), {}, 0
+    for name, dtype, shape in header.pop("arrays"):
+        require(dtype in _DTYPES.values() and min(shape, default=0) >= 0, f"the array {name}")
+        arrays[name] = np.frombuffer(payload, dtype, math.prod(shape), start).reshape(shape).copy()
+        start += arrays[name].nbytes
+    return header, arrays
+
+
+def require(condition: Any, what: str) -> None:
+    if not np.all(condition):
+        raise ValueError(f"{what} is not valid")
+
+
+def checked(arrays: Arrays, name: str, kind: str, *shape: int | None) -> np.ndarray:
+    """An array of the expected kind and shape, where None is any length."""
+    array = arrays[name]
+    lengths = zip(shape, array.shape, strict=False)
+    fits = array.ndim == len(shape) and all(wanted in (None, found) for wanted, found in lengths)
+    require(fits and array.dtype.kind == kind and not np.isnan(array).any(), f"the array {name}")
+    return array
