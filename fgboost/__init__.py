@@ -2,6 +2,8 @@
 
 from . import losses, plots
 from .booster import Booster
+from .comparison import Comparison, compare
+from .descent import DescentClassifier, DescentRegressor
 from .estimators import BoostingClassifier, BoostingRegressor
 from .files import load
 from .learners import Componentwise, Learner, Linear, Spline, Stump, Tree
@@ -14,7 +16,10 @@ __all__ = [
     "Booster",
     "BoostingClassifier",
     "BoostingRegressor",
+    "Comparison",
     "Componentwise",
+    "DescentClassifier",
+    "DescentRegressor",
     "Domain",
     "Learner",
     "Linear",
@@ -24,6 +29,7 @@ __all__ = [
     "Stump",
     "Tree",
     "check_loss",
+    "compare",
     "get_loss",
     "list_losses",
     "load",

@@ -1,0 +1,60 @@
+"""Training, validation and test rows, shared by all methods."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..losses import Loss
+from ..objective import Objective, Rows, analyse
+from ..tables import take_rows
+from ..validation import fold_numbers
+
+_N_FOLDS = 5
+
+
+class Part(NamedTuple):
+    X: Any
+    objective: Objective
+
+    def loss(self, raw: np.ndarray) -> float:
+        """The mean loss of raw predictions for these rows."""
+        return self.objective.at(np.atleast_2d(raw.T)).loss
+
+
+class Split(NamedTuple):
+    seed: int
+    train: Part
+    validation: Part
+    test: Part
+    start: np.ndarray
+    hopeless: float  # a training loss so far above the start's that the fit must have diverged
+
+    def start_loss(self, part: Part) -> float:
+        return part.objective.at(part.objective.constant(self.start)).loss
+
+
+def make_split(X: Any, rows: Rows, loss: Loss, has_classes: bool, seed: int) -> Split:
+    """A fifth of the rows test, and a fifth of the rest validate."""
+    classes = rows.y.astype(np.int64) if has_classes else None
+    rest, held_out = np.arange(len(rows)), []
+    for _ in ("test", "validation"):
+        columns = (None if own is None else own[rest] for own in (classes, rows.groups))
+        is_held_out = fold_numbers(len(rest), *columns, _N_FOLDS, seed) == 0
+        held_out.append(rest[is_held_out])
+        rest = rest[~is_held_out]
+        if not is_held_out.any() or len(rest) < 2:
+            raise ValueError(
+                f"Too few {'rows' if rows.groups is None else 'groups'} to hold some out for "
+                f"validation and testing ({len(rows)} rows). Compare on a larger table."
+            )
+    if classes is not None and len(np.unique(classes[rest])) < len(np.unique(classes)):
+        raise ValueError(
+            "A class occurs in held-out groups only, so it cannot be learnt. Merge or drop it."
+        )
+
+    objective, geometry = analyse(loss, rows.take(rest))
+    test, validation = (Part(take_rows(X, own), objective.on(rows.take(own))) for own in held_out)
+    at_start = objective.at(objective.constant(geometry.start)).loss
+    hopeless = at_start + geometry.stiffness @ geometry.length**2
+    train = Part(take_rows(X, rest), objective)
+    return Split(seed, train, validation, test, geometry.start, float(hopeless))
