@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..checks import check_number, check_whole
-from ..native.arrays import absolute_sum, frozen
+from ..native.arrays import absolute_sum, frozen, square_sum
 from ..trees.bins import MAX_BINS, Bins
 from ..trees.forest import TreeModel
 from ..trees.grower import Grower
@@ -34,6 +34,8 @@ class Tree(PreparedLearner):
         max_bins: Bins per feature. A feature with no more values than this is split exactly.
         monotone: +1, −1 or 0 per feature, as a list or as a dictionary by name or position.
         max_thresholds: If given, each feature offers only this many random thresholds per split.
+        feature_per_level: Nodes at the same depth split on the same feature, each at its own
+            threshold. Pooling their evidence keeps irrelevant features out of small nodes.
     """
 
     reads_codes = works_from_sums = True
@@ -48,6 +50,7 @@ class Tree(PreparedLearner):
         max_bins: int = MAX_BINS,
         monotone: Monotone = None,
         max_thresholds: int | None = None,
+        feature_per_level: bool = False,
     ) -> None:
         self.max_depth = max_depth
         self.max_leaves = max_leaves
@@ -57,13 +60,14 @@ class Tree(PreparedLearner):
         self.max_bins = max_bins
         self.monotone = monotone
         self.max_thresholds = max_thresholds
+        self.feature_per_level = feature_per_level
 
     def prepare(self, X: np.ndarray, context: Context) -> "TreeFitter":
         cluster, categorical = context.cluster, context.encoding.categorical
         monotone = self._trends(context)
         min_rows, repeats, n_counted = self._leaf_size(len(X), context)
         settings = self._limits(n_counted, min_rows, X.shape[1])
-        settings["is_monotone"], settings["is_shared"] = monotone.any(), cluster.is_shared
+        settings["is_shared"] = cluster.is_shared
         settings["n_threads"] = context.n_threads if X.size >= _FEWEST_CELLS_FOR_THREADS else 1
         l2 = check_number("l2", self.l2, zero=True)
         max_bins = check_whole("max_bins", self.max_bins, 2, MAX_BINS)
@@ -73,7 +77,10 @@ class Tree(PreparedLearner):
         grower = Grower(
             allocate(codes, repeats, bins.n_codes, categorical, monotone, settings), l2, cluster
         )
-        return (StumpFitter if settings["max_leaves"][0] == 2 else TreeFitter)(bins, grower)
+        settings["feature_per_level"] = bool(self.feature_per_level)
+        needs_noise = bool(l2 and categorical.any())
+        is_stump = settings["max_leaves"][0] == 2 and not needs_noise
+        return (StumpFitter if is_stump else TreeFitter)(bins, grower, context.weight, needs_noise)
 
     def _leaf_size(self, n_rows: int, context: Context) -> tuple[int, np.ndarray, int]:
         """The fewest rows in a leaf, how many each row counts as, and their total."""
@@ -157,8 +164,14 @@ class Stump(PreparedLearner):
 
 
 class TreeFitter:
-    def __init__(self, bins: Bins, grower: Grower) -> None:
-        self.bins, self.grower = bins, grower
+    def __init__(
+        self, bins: Bins, grower: Grower, sample_weight: np.ndarray | None, needs_noise: bool
+    ) -> None:
+        self.bins, self.grower, self.needs_noise = bins, grower, needs_noise
+        self.n_rows, self.per_unit_weight = grower.cluster.sum(len(grower.work.codes)), None
+        if needs_noise and sample_weight is not None:
+            unit = min(1.0, grower.cluster.sum(sample_weight.sum()) / self.n_rows)
+            self.per_unit_weight = np.sqrt(unit / sample_weight)
 
     def fit(self, problem: LeastSquares) -> Fit:
         self._set_scales(problem)
@@ -174,10 +187,16 @@ class TreeFitter:
         weight = None if problem.weight is None else total(absolute_sum(frozen(problem.weight)))
         size = total(absolute_sum(frozen(problem.residual)))
         self.grower.set_scales(size, weight, problem.row_weight)
+        if self.needs_noise:
+            settings, residual = self.grower.settings, problem.residual
+            residual = residual if self.per_unit_weight is None else residual * self.per_unit_weight
+            squares = total(square_sum(frozen(residual), settings["pull_scale"]))
+            mass = self.n_rows if weight is None else weight * settings["weight_scale"]
+            settings["noise"] = squares / (mass or 1)
 
     def _constrain(self, model: TreeModel) -> TreeModel:
         trends = self.grower.work.monotone
-        return enforce_monotone(model, trends) if self.grower.settings["is_monotone"] else model
+        return enforce_monotone(model, trends) if trends.any() else model
 
 
 class StumpFitter(TreeFitter):

@@ -50,6 +50,14 @@ def absolute_sum(values: np.ndarray) -> float:
     return result
 
 
+@kernel(fastmath={"reassoc"})
+def square_sum(values: np.ndarray, scale: float) -> float:
+    result = 0.0
+    for row in range(len(values)):
+        result += (values[row] * scale) ** 2
+    return result
+
+
 @kernel
 def add_by_leaf(start: np.ndarray, leaf: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(leaf)):

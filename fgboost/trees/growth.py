@@ -5,7 +5,8 @@ import numpy as np
 from ..native.compiler import kernel, subroutine
 from ..native.intrinsics import atomic_add, atomic_load, yield_core
 from ..native.threads import JOB, POSTED, post, wait_for_tasks
-from .splits import choose_split, draw_features, leaf_value, row_count
+from .cuts import TIE, leaf_value, row_count
+from .splits import choose_split, draw_features, share_feature
 from .tasks import COUNT, DEAL, LABEL, PARTITION, SCORE, Job, plan_counts, take_task
 from .workspace import Workspace
 
@@ -79,13 +80,22 @@ def _open_scored_nodes(work: Workspace) -> None:
     if progress.n_nodes == 1:
         last = work.first_bin[1] - 1
         root.pull, root.mass = work.histograms[0, 0, last], work.histograms[0, 1, last]
+    scored, n_scored = work.open_nodes[progress.n_open :], 0
     for counted in work.counted[: progress.n_counted]:
         for index in (counted, np.int64(work.buds[counted].sibling)):
-            if index >= 0 and work.buds[index].is_open and choose_split(work, index):
-                work.open_nodes[progress.n_open] = index
-                progress.n_open += 1
+            if index >= 0 and work.buds[index].is_open:
+                scored[n_scored] = index
+                n_scored += 1
             elif index >= 0:
                 _release(work, index)
+    if work.settings[0].feature_per_level:
+        share_feature(work, scored[:n_scored])
+    for index in scored[:n_scored]:
+        if choose_split(work, index):
+            work.open_nodes[progress.n_open] = index
+            progress.n_open += 1
+        else:
+            _release(work, index)
 
 
 @subroutine
@@ -100,7 +110,7 @@ def _split_wave(work: Workspace) -> bool:
         chosen = progress.n_open
         if settings.best_first:
             for place in range(progress.n_open):
-                if work.nodes[waiting[place]].gain > work.nodes[waiting[chosen]].gain * (1 + 1e-10):
+                if work.nodes[waiting[place]].gain * TIE > work.nodes[waiting[chosen]].gain:
                     chosen = place
         index = waiting[chosen]
         waiting[chosen] = waiting[progress.n_open]

@@ -7,9 +7,10 @@ import numpy as np
 from ..native.compiler import subroutine
 from ..native.intrinsics import atomic_add, atomic_replace, yield_core
 from ..native.threads import FINISHED, claim
+from .cuts import row_count
 from .histogram import flush_feature, group_features, subtract_feature, tally_rows
 from .partition import deal_rows, label_rows, partition_rows
-from .splits import row_count, score_feature
+from .splits import score_feature
 from .workspace import Workspace
 
 DEAL, COUNT, SCORE, PARTITION, LABEL = range(5)
@@ -62,7 +63,7 @@ def _score_pair(work: Workspace, index: int, feature: int, thread: int) -> None:
         if member >= 0 and work.buds[member].is_open:
             scores = work.scores[work.buds[member].slot]
             if scores[feature] >= 0:
-                scores[feature] = score_feature(work, member, feature, thread)[0]
+                scores[feature] = score_feature(work, member, feature, thread, np.bool_(False))[0]
 
 
 @subroutine

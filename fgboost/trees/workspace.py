@@ -53,7 +53,8 @@ SETTINGS = np.dtype(
         *[(name, "i8") for name in ("max_depth", "max_leaves", "min_rows", "max_features")],
         *[(name, "i8") for name in ("max_thresholds", "count_bits", "n_threads", "seed")],
         *[(name, "f8") for name in ("l2", "row_weight", "pull_scale", "weight_scale")],
-        *[(name, "?") for name in ("best_first", "is_monotone", "is_shared", "has_rows")],
+        ("noise", "f8"),  # the mean score of a split at random; 0 if it is not needed
+        *[(name, "?") for name in ("best_first", "feature_per_level", "is_shared", "has_rows")],
     ],
     align=True,
 )
@@ -90,6 +91,7 @@ class Workspace(NamedTuple):
     # Histograms, as running sums over the bins of each feature
     histograms: np.ndarray  # (slot, 2, bins)
     scores: np.ndarray  # (slot, feature): the best split's score
+    level_gains: np.ndarray
     free_slots: np.ndarray
     # Threads
     board: np.ndarray
@@ -147,13 +149,14 @@ def allocate(
         spans=np.empty((2 * max_leaves, 2 * n_chunks, 2), np.uint32),
         histograms=aligned_empty((n_slots, 2, int(first_bin[-1])), np.int64),
         scores=np.empty((n_slots, n_features)),
+        level_gains=np.empty(n_features),
         free_slots=np.empty(n_slots, np.int64),
         board=new_board(),
         tasks=np.empty(((wave + 4 * n_threads) * n_groups, 4), np.int64),
         merges=np.zeros((wave, n_groups, 3), np.int64),
         tallies=tallies,
         spill=np.empty((n_threads, chunk), np.uint32),
-        cut_scores=aligned_empty((n_threads, 512)),
+        cut_scores=aligned_empty((n_threads, 256)),
         ranked=aligned_empty((n_threads, 3, 256), np.int64),
     )
 
