@@ -77,7 +77,9 @@ def _compare(arguments: argparse.Namespace) -> int:
     loss, (X, y) = _loss(arguments.loss, arguments.param), _table(arguments)
     budget = dict(n_steps=arguments.steps, n_seeds=arguments.seeds, random_state=arguments.seed)
     result = compare(X, y, loss=loss, folder=arguments.out, **budget)
-    print(f"{result.settings['loss']} loss, {len(X):,} rows, {X.shape[1]} features\n\n{result}\n")
+    name, n_classes = result.settings["loss"], len(result.settings["classes"])
+    task = f"{n_classes} classes" if n_classes else "regression"
+    print(f"{name} loss, {len(X):,} rows, {X.shape[1]} features, {task}\n\n{result}\n")
     matplotlib.use("Agg")
     result.plot().savefig(arguments.out / FIGURE, dpi=110)
     print(f"Wrote {arguments.out / FIGURE}, with the history and settings beside it.")

@@ -40,7 +40,8 @@ class Descent(Estimator):
         loss: A name from `list_losses()`, a JAX function of `(pred, y)`, or a `Loss`.
         model: `"linear"`, `"mlp"` (two ReLU layers of 64), or a pair of functions `init(key, X)`
             and `apply(params, X)`. The prediction moves from the start as `apply` changes.
-        optimizer: Any optax optimiser. The default is Adam, at a rate that decays to zero.
+        optimizer: Any optax optimiser. The default is Adam (for the MLP, AdamW) at a rate that
+            decays to zero.
         n_steps: The number of updates. `"auto"` is 1,000, or for the MLP up to 10,000 on long
             tables.
         batch_size: Rows per step. None is all rows, but 128 for the MLP's default optimiser.
@@ -132,7 +133,8 @@ class Descent(Estimator):
             self.n_steps_ = check_whole('n_steps, unless "auto",', self.n_steps, 0)
         rate = check_number("learning_rate", self.learning_rate)
         pace = Pace(rate, float(self.n_steps_) if is_default else math.inf)
-        optimizer = self.optimizer or _default_optimizer(self.model == "linear", len(X) * is_mlp)
+        decay = 500 / max(len(X), 300) if is_mlp else 0.0  # short tables need more restraint
+        optimizer = self.optimizer or _default_optimizer(self.model == "linear", decay)
 
         scaler = StandardScaler().fit(X, sample_weight=objective.rows.weight)
         units = _units(geometry, is_textbook=not (is_default or is_mlp))
@@ -232,10 +234,10 @@ def _units(geometry: Geometry, is_textbook: bool) -> Units:
 
 
 @lru_cache(maxsize=64)  # the same object finds the same compiled loop
-def _default_optimizer(is_linear: bool, n_rows: int) -> optax.GradientTransformation:
+def _default_optimizer(is_linear: bool, weight_decay: float) -> optax.GradientTransformation:
     if is_linear:  # with a tiny eps, Adam would blow rounding errors up into full steps
         return optax.adam(0.1, eps=1e-2)
-    return optax.adamw(0.01, b2=0.99, weight_decay=100 / n_rows if n_rows else 0.0)
+    return optax.adamw(0.01, b2=0.99, weight_decay=weight_decay)
 
 
 def _check_finite(losses: np.ndarray, first_step: int) -> None:

@@ -6,7 +6,7 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..style import GREY, PALETTE, colours, plain
+from ..style import GREY, colours, plain
 from .result import Comparison
 from .runs import DIAGNOSTICS
 
@@ -43,32 +43,27 @@ def plot_diagnostics(result: Comparison) -> Figure:
 
 
 def _draw_curves(ax: Axes, result: Comparison, x: str, y: str) -> None:
-    """A bold mean over the seeds for each method, and a faint line for each seed."""
-    history = result.history[result.history["step"] > 0].replace([np.inf, -np.inf], np.nan)
-    for place, (label, colour) in enumerate(colours(result.settings["methods"]).items()):
-        own = history[history["method"] == label]
+    """Each method's mean over the seeds: solid for boosting, and dashed for descent."""
+    history, methods = result.history[result.history["step"] > 0], result.settings["methods"]
+    for label, colour in colours(methods).items():
         if label not in result.summary.index:
-            continue
-        for _, run in own.groupby("seed"):
-            ax.plot(run[x], run[y].clip(-1e100, 1e100), color=colour, linewidth=0.5, alpha=0.3)
-        # Seeds that stopped early would make the mean jump.
-        steps = own.groupby("step")
-        mean = steps[["seconds", y]].mean()[steps.size() == own["seed"].nunique()].reset_index()
-        is_descent = result.settings["methods"][label].startswith("Descent")
-        style = ":" if place >= len(PALETTE) else "--" if is_descent else "-"
+            continue  # interrupted before its first run
+        own = history[history["method"] == label]
+        steps = own[["step", "seconds", y]].clip(-1e100, 1e100).groupby("step")
+        mean = steps.mean()[steps.size() == own["seed"].nunique()].reset_index()  # without jumps
+        style = "--" if methods[label].startswith("Descent") else "-"
         note = " (diverged)" * (result.summary.loc[label, "status"] == "diverged")
-        curve = mean[x], mean[y].clip(-1e100, 1e100)
-        ax.plot(*curve, style, color=colour, linewidth=2, label=plain(label + note))
-    ax.set(
-        xlabel=_AXIS_LABELS[x], ylabel=_AXIS_LABELS[y], xscale="log" if len(history) else "linear"
-    )
+        ax.plot(mean[x], mean[y], style, color=colour, linewidth=1.8, label=plain(label + note))
+    ax.set(xlabel=_AXIS_LABELS[x], ylabel=_AXIS_LABELS[y])
+    if len(history):
+        ax.set_xscale("log")
 
 
 def _frame_the_descent(ax: Axes, history: pd.DataFrame, column: str) -> None:
     """Mark the start, and cut off whatever rises far above it."""
-    starts = history.loc[history["step"] == 0, column]
-    low, high = history[column].min(), starts.max()
-    ax.axhline(starts.mean(), color=GREY, linewidth=1, linestyle=":", label="best constant")
+    high = history.loc[history["step"] == 0, column].mean()
+    low = min(high, ax.dataLim.ymin)
+    ax.axhline(high, color=GREY, linewidth=1, linestyle=":", label="best constant")
     margin = 0.05 * (high - low) or 0.05 * abs(high) or 1.0
     if np.isfinite(margin):
         ax.set_ylim(low - margin, high + margin)
@@ -83,6 +78,7 @@ def _draw_gaps(ax: Axes, result: Comparison) -> None:
         names.append(plain(f"{label}\n{score}"))
     ax.axvline(0, color=GREY, linewidth=1)
     ax.set_yticks(range(len(names)), names)
+    ax.yaxis.tick_right()
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.set_xlabel("test loss above the best method's, with 95% interval")
 
@@ -95,5 +91,5 @@ def _finished(figure: Figure, result: Comparison) -> Figure:
     n_columns = max(1, min(len(labels), 120 // (5 + max(map(len, labels)))))
     figure.legend(handles, labels, loc="outside lower center", ncols=n_columns, frameon=False)
     for ax in figure.axes:
-        ax.spines[["top", "right"]].set_visible(False)
+        ax.grid(alpha=0.25)
     return figure

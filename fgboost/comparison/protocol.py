@@ -100,6 +100,7 @@ def compare(
         "loss_in_full": repr(common_loss),
         "methods": {label: " ".join(repr(method).split()) for label, method in methods.items()},
         "rows": len(rows),
+        "classes": [str(label) for label in getattr(task, "classes_", ())],
         "seeds": list(seeds),
         "rate_factors": factors,
         "versions": {"python": platform.python_version()} | {n: version(n) for n in _PACKAGES},

@@ -115,12 +115,12 @@ class Comparison:
         settings = _read_settings(Path(folder))
         if settings is None:
             raise ValueError(f"{str(folder)!r} holds no saved comparison: it lacks a {_SETTINGS}.")
-        exact: dict[str, Any] = dict(converters={"method": str}, float_precision="round_trip")
-        history, search = (pd.read_csv(Path(folder, f"{own}.csv"), **exact) for own in _TABLES[:2])
+        history, search = (_read_table(Path(folder, f"{name}.csv")) for name in _TABLES[:2])
         return cls(history, search, settings)
 
     def __repr__(self) -> str:
-        table = self.summary.reset_index().astype({"step": object})
+        table = self.summary.reset_index()
+        table["step"] = table["step"].astype("string").fillna("-")
         return table.to_string(index=False, float_format="{:.4g}".format, na_rep="-")
 
 
@@ -146,6 +146,11 @@ def _read_settings(folder: Path) -> dict[str, Any] | None:
         return None
     is_ours = isinstance(settings, dict) and settings.pop("format", None) == _FORMAT
     return settings if is_ours else None
+
+
+def _read_table(path: Path) -> pd.DataFrame:
+    """A method may be labelled "1" or "NA"."""
+    return pd.read_csv(path, dtype={"method": str}, keep_default_na=False, na_values=[""])
 
 
 def _half_width(by_seed: pd.DataFrame) -> pd.Series:
