@@ -57,7 +57,12 @@ class Trial:
     """One plan, fitted on every fold in step and judged by the held-out loss."""
 
     def __init__(
-        self, plan: Plan, booster: Booster, folds: Sequence[Fold], encoding: Encoding, cluster: Cluster
+        self,
+        plan: Plan,
+        booster: Booster,
+        folds: Sequence[Fold],
+        encoding: Encoding,
+        cluster: Cluster,
     ) -> None:
         self.plan, self.booster = plan, booster
         self.states = [booster.start(*fold.training(), encoding, cluster) for fold in folds]
@@ -106,7 +111,9 @@ def choose_plan(
     with progress_bar(verbose, "Choosing the rounds", None) as bar:
         best = None
         for tree in _TREES if _is(given.learner, "tree") else (None,):
-            trial = start(given.completed(tree, _TRIAL_RATE, 1.0, 0)).run(_RACE_ROUNDS, 0.3, bar.update)
+            trial = start(given.completed(tree, _TRIAL_RATE, 1.0, 0)).run(
+                _RACE_ROUNDS, 0.3, bar.update
+            )
             if best is None or trial.best_loss < best.best_loss - _CLEARLY * abs(best.best_loss):
                 best = trial
         best.run(_TRIAL_ROUNDS, 0.2, bar.update)

@@ -60,7 +60,9 @@ class Residuals:
         return problem
 
     def solve(self, sums: LeastSquares, seed: int) -> Fit:
-        return self.fitter.fit(LeastSquares(sums.residual, sums.weight, sums.row_weight, None, seed))
+        return self.fitter.fit(
+            LeastSquares(sums.residual, sums.weight, sums.row_weight, None, seed)
+        )
 
     def subtract(self, sums: LeastSquares, fit: Fit, scale: float) -> LeastSquares:
         residual = np.empty(len(sums.residual))

@@ -32,9 +32,11 @@ def kernel(function: Callable | None = None, **options: Any) -> Any:
 
 
 def subroutine(function: Callable | None = None, **options: Any) -> Any:
-    """Compile a function that only kernels call, without the wrappers that Python would need."""
+    """Compile a function that only kernels call.
+
+    It is inlined by default, since Numba passes a tuple of arrays as hundreds of words.
+    """
     if function is None:
         return partial(subroutine, **options)
-    return numba.njit(
-        function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS, **options
-    )
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True} | options
+    return numba.njit(function, **_OPTIONS, **options)

@@ -39,7 +39,9 @@ def first_tie(scores: np.ndarray, best: float) -> int:
 
 
 @subroutine
-def _free_score(pull: int, mass: int, left_pull: int, left_mass: int, l2: float, bits: int) -> float:
+def _free_score(
+    pull: int, mass: int, left_pull: int, left_mass: int, l2: float, bits: int
+) -> float:
     a, b = float(left_pull), float(pull - left_pull)
     a_weight, b_weight = (left_mass >> bits) + l2, ((mass - left_mass) >> bits) + l2
     return (a * a * b_weight + b * b * a_weight) / (a_weight * b_weight)

@@ -90,7 +90,9 @@ def choose_split(work: Workspace, index: int) -> bool:
         return False
 
     feature = first_tie(work.scores[bud.slot], best)
-    best, cut, side, (pulls, masses) = score_feature(work, index, feature, np.int64(0), np.bool_(True))
+    best, cut, side, (pulls, masses) = score_feature(
+        work, index, feature, np.int64(0), np.bool_(True)
+    )
     bud.left_pull, bud.left_mass = pulls[cut] - side * pulls[0], masses[cut] - side * masses[0]
     node.feature, node.gain = feature, best - unsplit
 

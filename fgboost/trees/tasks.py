@@ -86,7 +86,7 @@ def _count_part(work: Workspace, job: Job, task: np.ndarray, thread: int) -> Non
     atomic_add(merge, 0, -1)
 
 
-@subroutine
+@subroutine(forceinline=False)
 def take_task(work: Workspace, job: Job, thread: int) -> bool:
     """Do one of the posted tasks, if any is left."""
     ticket = claim(work.board, job.number)
