@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import io
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -27,13 +28,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # not every terminal has Greek letters
     try:
         arguments = _parser().parse_args(argv)
-        return arguments.run(arguments)
-    except (ValueError, TypeError, OSError, NameError, AttributeError) as error:  # or in the loss
-        print(f"fgboost: {' '.join(str(error).split())}", file=sys.stderr)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _complain(f"warning: {message}")
+            return arguments.run(arguments)
+    # The last two are how a slip in the user's own loss shows.
+    except (ValueError, TypeError, OSError, NameError, AttributeError) as error:
+        _complain(str(error))
         return 2
     except KeyboardInterrupt:
-        print("fgboost: interrupted.", file=sys.stderr)
+        _complain("interrupted.")
         return _INTERRUPTED
+
+
+def _complain(message: str) -> None:
+    print("fgboost:", *message.split(), file=sys.stderr)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -49,11 +57,11 @@ def _parser() -> argparse.ArgumentParser:
     command.set_defaults(run=_compare)
 
     add = command.add_argument
-    columns: dict[str, Any] = dict(nargs="+", action="extend", default=[], metavar="COLUMN")
+    columns: dict[str, Any] = dict(action="extend", default=[], metavar="COLUMN")
     add("file", nargs="?", help="a .csv or .csv.gz file (default: scikit-learn's diabetes data)")
-    add("--target", **columns | dict(nargs=1), help="what to predict; repeat it for several")
-    add("--drop", **columns, help="columns to leave out")
-    add("--categorical", **columns, help="columns of labels; naming the target makes it classes")
+    add("--target", nargs=1, **columns, help="what to predict; repeat it for several")
+    add("--drop", nargs="+", **columns, help="columns to leave out")
+    add("--categorical", nargs="+", **columns, help="columns of labels, which may be the target")
     add("--loss", default="auto", help="a name, or file.py:function (default: mse, or log loss)")
     add("--param", action="append", default=[], metavar="NAME=VALUE", help="passed to the loss")
     add("--steps", type=int, help="for each method (default: 300 rounds, 1,000 steps or more)")

@@ -64,6 +64,13 @@ def test_without_a_file_it_runs_on_diabetes_and_spares_other_files(capsys):
     fg.Comparison.load("results").save("results")  # its own files it may replace
 
 
+def test_a_warning_gets_one_line_too(capsys):
+    Path("small.csv").write_text("city,y\nOslo,1\nOSLO,2\n")
+    assert main(["compare", "small.csv", "--target", "y"]) == 2
+    warning, error = capsys.readouterr().err.splitlines()
+    assert warning.startswith("fgboost: warning: Row 3") and "Too few rows" in error
+
+
 def test_the_module_lists_the_built_in_losses_beside_a_users_losses_py():
     command = [sys.executable, "-m", "fgboost", "losses"]
     lines = subprocess.run(command, capture_output=True, check=True, text=True).stdout.splitlines()

@@ -66,12 +66,14 @@ def test_other_forms_read_the_same(read, form):
     [
         (["12.5%", "7%"], [0.125, 0.07]),
         (["(1.5)", "−2"], [-1.5, -2]),
+        (["1.5-", "2"], [-1.5, 2]),
         (["1.234", "2.345"], [1.234, 2.345]),
         (["TRUE", "false"], [True, False]),
         ([str(2**60), str(2**60 + 1)], [2**60, 2**60 + 1]),
         (["1/2/24", "1/13/24"], [pd.Timestamp(2024, 1, 2), pd.Timestamp(2024, 1, 13)]),
         (["01.02.2024", "03.02.2024"], [pd.Timestamp(2024, 2, 1), pd.Timestamp(2024, 2, 3)]),
         (["18-25", "65+"], ["18-25", "65+"]),
+        (["18-25", "65-"], ["18-25", "65-"]),
     ],
 )
 def test_spellings(read, cells, expected):
@@ -85,11 +87,12 @@ def test_spellings(read, cells, expected):
         (CLEAN.replace("price", "Prices"), "no column 'price'. Did you mean 'Prices'"),
         (CLEAN.replace("area", "city"), "More than one column is named 'city'"),
         (CLEAN.replace("33.0", "#DIV/0!"), "Row 5, column 'area': '#DIV/0!'"),
-        (CLEAN.replace("33.0", "33,0"), "Row 5 has 5 cells"),
-        (CLEAN.replace("33.0,", ""), "Row 5 has 3 cells"),
+        (CLEAN.replace("33.0", "33,0"), "4 columns, but row 5 has 5"),
+        (CLEAN.replace("33.0,", ""), "4 columns, but row 5 has 3"),
         (CLEAN.replace("NA", '"NA'), "quote"),
         (CLEAN.replace("NA", "Subtotal"), "Row 4 is a subtotal"),
         (CLEAN + ",212.25,,5950\n", "Row 7 is the total"),
+        (CLEAN.replace(",700", ",n/a"), "Row 5 has no value for the target 'price'"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         ("x;price\n1,234;1\n2,500;2\n", "Row 2, column 'x': '1,234' may have a decimal mark"),
         ("x,price\n01/02/2024,1\n", "'01/02/2024' may be day or month first"),
@@ -104,8 +107,15 @@ def test_problems_get_one_line(read, text, message):
     assert "\n" not in str(caught.value)
 
 
+@pytest.mark.parametrize("spelling", ["OSLO", "Oslo.", "Ｏｓｌｏ"])
+def test_a_respelled_label_is_kept_with_a_warning(read, spelling):
+    with pytest.warns(UserWarning, match=f"Row 4, column 'city': '{spelling}' and 'Oslo'"):
+        X, _ = read(CLEAN.replace("NA", spelling))
+    assert X["city"][2] == spelling
+
+
 def test_options(read):
-    broken = CLEAN.replace("2020-01-31", "someday")
+    broken = CLEAN.replace("2020-01-31", "someday").replace(",,", ",40,")
     X, y = read(broken, ["PRICE", "area"], drop=["built"], categorical=["city"])
     assert list(X) == ["city"]
     assert list(X["city"].cat.categories) == ["Bern", "NA", "Oslo"]

@@ -8,6 +8,7 @@ import os
 import re
 import textwrap
 import unicodedata
+import warnings
 import zlib
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -19,8 +20,10 @@ import pandas as pd
 
 from .cells import parse_columns, refuse_respelled_classes
 
+_HEADER_WITHIN = 100  # lines
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 _SUBTOTAL = r"sub-?totals?\b.*"
+_TRAILING_MINUS = r"^([0-9][0-9.,]*)-$"  # as accounting systems export negative numbers
 
 
 class Header(NamedTuple):
@@ -52,12 +55,15 @@ def read_table(
         raise ValueError("No column is left to predict from. Keep one besides the target.")
 
     labels = [name for name in cells if name in categorical]
-    table = parse_columns(cells.drop(columns=labels), delimiter=header.delimiter)
+    to_parse = cells.drop(columns=labels).apply(_with_leading_minus)
+    table = parse_columns(to_parse, delimiter=header.delimiter)
     _refuse_unlabelled_total(table)
-    for name in set(targets) - set(labels):
-        refuse_respelled_classes(table[name])
+    for name in table:
+        (refuse_respelled_classes if name in targets else _warn_of_respelled_labels)(table[name])
     for name in labels:
         table[name] = cells[name].where(cells[name] != "").astype("category")
+    for name in targets:
+        _refuse_missing_target(table[name])
     table = table[list(cells)].reset_index(drop=True)
     return table.drop(columns=targets), table[targets[0] if isinstance(target, str) else targets]
 
@@ -82,9 +88,7 @@ def _read_text(path: Path) -> str:
 
 def _find_header(text: str, targets: list[str]) -> Header:
     """The first of the fullest rows that name the target, under whichever delimiter gives one."""
-    lines = list(islice(io.StringIO(text), 100))
-    if "\0" in "".join(lines):
-        raise ValueError("The file is not UTF-8 text. Save it as 'CSV UTF-8'.")
+    lines = list(islice(io.StringIO(text), _HEADER_WITHIN))
     wanted, candidates = {name.lower() for name in targets}, []
     for delimiter in ",;\t|":
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -163,8 +167,8 @@ def _data_rows(cells: pd.DataFrame, header: Header) -> pd.DataFrame:
     if misfit.any():
         row = misfit.idxmax()
         raise ValueError(
-            f"Row {row} has {n_cells[row]} cells but the header names {width}. Give each column a "
-            f"name and each row all its cells, and quote cells that contain {header.delimiter!r}."
+            f"The header names {width} columns, but row {row} has {n_cells[row]}. Name every "
+            f"column, fill every row, and quote cells that contain {header.delimiter!r}."
         )
     if (is_subtotal := cells[0].str.lower().str.fullmatch(_SUBTOTAL)).any():
         raise ValueError(f"Row {is_subtotal.idxmax()} is a subtotal. Delete such rows.")
@@ -201,3 +205,36 @@ def _refuse_unlabelled_total(table: pd.DataFrame) -> None:
     is_sum = telling & (last != 0) & np.isclose(last, np.nansum(above, axis=0), rtol=1e-4, atol=0)
     if is_sum.any() and 2 * is_sum.sum() >= (telling & ~np.isnan(last)).sum():
         raise ValueError(f"Row {table.index[-1]} is the total of the rows above it. Delete it.")
+
+
+def _with_leading_minus(column: pd.Series) -> pd.Series:
+    """A range such as 18-25 in the column shows that 65- is a label too."""
+    if not column.str.endswith("-").any() or column.str.contains("[0-9]-[0-9]").any():
+        return column
+    return column.str.replace(_TRAILING_MINUS, r"-\1", regex=True)
+
+
+def _warn_of_respelled_labels(column: pd.Series) -> None:
+    """They are kept apart, since codes may well differ in letter case alone."""
+    if column.dtype.kind != "O":
+        return
+    spellings: dict[str, str] = {}
+    for label in map(str, column.value_counts().index):
+        usual = spellings.setdefault(
+            unicodedata.normalize("NFKC", label).lower().rstrip("."), label
+        )
+        if usual != label:
+            warnings.warn(
+                f"Row {(column == label).idxmax()}, column {column.name!r}: {label!r} and "
+                f"{usual!r} count as different labels. Spell them alike if they are the same.",
+                stacklevel=3,
+            )
+            return
+
+
+def _refuse_missing_target(target: pd.Series) -> None:
+    if (is_missing := target.isna()).any():
+        raise ValueError(
+            f"Row {is_missing.idxmax()} has no value for the target {target.name!r} "
+            f"({is_missing.sum()} such in all). Fill in or delete those rows."
+        )
