@@ -202,7 +202,7 @@ class Descent(Estimator):
     def _raw(self, X: Any, params: dict[str, Any] | None = None) -> np.ndarray:
         params, features = params or self.params_, self._standardised(self.encoding_.dense(X))
         if self._apply is None:
-            return self.init_ + params["scale"] * apply_layers(params, features)
+            return self.init_ + params["scale"] * evaluate(apply_layers, params, features)
         first, last = (evaluate(self._apply, params[own], features) for own in ("first", "last"))
         return self.init_ + params["scale"] * (last - first)
 

@@ -13,6 +13,7 @@ import numpy as np
 from .checks import check_choice
 
 HIDDEN_WIDTHS = {"linear": (), "mlp": (64, 64)}
+_BLOCK = 256  # rows, whose hidden layers then stay in the cache
 Apply = Callable[[Any, Any], Any]
 
 
@@ -58,7 +59,9 @@ def make_network(model: Any, features: np.ndarray, n_outputs: int, seed: int) ->
 def evaluate(apply: Apply, params: Any, features: np.ndarray) -> np.ndarray:
     """Shape (rows, outputs). The built-in models run in NumPy, so a new shape compiles nothing."""
     if apply is apply_layers:
-        return apply(jax.device_get(params), features)
+        params = jax.device_get(params)
+        blocks = np.array_split(features, len(features) // _BLOCK + 1)
+        return np.concatenate([apply(params, block) for block in blocks])
     with jax.enable_x64(True):
         return np.asarray(apply(*jax.device_put((params, features)))).reshape(len(features), -1)
 

@@ -1,6 +1,6 @@
 """Parameter space: the compiled loop of descent, and the mini-batches that feed it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -64,14 +64,14 @@ class _Code(NamedTuple):
 
 
 class _Arrays(NamedTuple):
-    features: Array
-    base: Array  # the prediction where the network is zero
+    features: Array | np.ndarray
+    base: Array | np.ndarray  # the prediction where the network is zero
     units: Units
     pace: Pace
     row_weight: float
-    inputs: list
-    per_row: list
-    constants: list
+    inputs: tuple
+    per_row: Sequence = ()
+    constants: Sequence = ()
 
 
 class ParameterSpace:
@@ -92,13 +92,15 @@ class ParameterSpace:
         self.units = units
         self._base = units.start - units.scale * network.at_first + np.zeros((len(features), 1))
         self._code = _Code(network.apply, optimizer, objective.program)
-        size, for_batches = 0, ([], [])
-        if batching is not None:
-            size, for_batches = batching.size, (batching.per_row, batching.constants)
-            self._code = _Code(*self._code[:3], batching.program, batching.is_representative)
         row_weight = objective.total_weight / len(features)
-        arrays = features, self._base, units, pace, row_weight, objective.inputs, *for_batches
-        self._arrays = jax.device_put(_Arrays(*arrays))
+        arrays = _Arrays(features, self._base, units, pace, row_weight, objective.inputs)
+        if batching is not None:
+            self._code = self._code._replace(
+                batch_program=batching.program, reports_batch_loss=batching.is_representative
+            )
+            arrays = arrays._replace(per_row=batching.per_row, constants=batching.constants)
+        self._arrays = jax.device_put(arrays)
+        size = 0 if batching is None else batching.size
         self.stride = min(_MOST_STEPS_PER_CALL, _MOST_INDICES_PER_CALL // (size + 1) + 1)
         self._indices = np.zeros((self.stride, size), np.int32)
         self._batches = _shuffled_batches(objective.rows, size, seed) if size else None

@@ -62,6 +62,7 @@ def test_history_and_summary_match_fits_by_hand(table):
     row = result.summary.loc["boosting"]
     low, high = stats.ttest_1samp(chosen, 0).confidence_interval()
     assert (row["test_loss"], row["test_ci"]) == pytest.approx((np.mean(chosen), (high - low) / 2))
+    assert f"{np.mean(chosen):.4g} ± {(high - low) / 2:.2g}" in repr(result)
     by_seed = result.runs.pivot(index="seed", columns="method", values="test_loss")
     best, other = result.summary.index
     low, high = stats.ttest_rel(by_seed[other], by_seed[best]).confidence_interval()
@@ -86,19 +87,19 @@ def test_diverging_methods_are_reported_and_the_others_finish(table):
     unguarded = dict(learner="linear", step="constant")
     methods = {
         "overflows": fg.DescentRegressor(optimizer=optax.sgd(1e200)),
+        "explodes": fg.BoostingRegressor(step="constant", learning_rate=1e20),
         "grows": fg.BoostingRegressor(**unguarded, learning_rate=10.0),
         "rescued": fg.BoostingRegressor(**unguarded, learning_rate=3.0),
         "scheduled": fg.BoostingRegressor(**unguarded, learning_rate=lambda step: 1 / (2 + step)),
     }
     result = fg.compare(*table, loss="mse", methods=methods, n_steps=20, n_seeds=1)
     summary = result.summary.loc[list(methods)]
-    assert summary["status"].tolist() == ["diverged", "diverged", "diverged at its own rate", "ok"]
-    assert summary["test_loss"].isna().tolist() == [True, True, False, False]
+    assert summary["status"].tolist() == [*["diverged"] * 3, "diverged at its own rate", "ok"]
+    assert summary["test_loss"].isna().tolist() == [True, True, True, False, False]
     assert summary.loc["rescued", "learning_rate"] == pytest.approx(0.9)
     assert "grows (diverged)" in [text.get_text() for text in result.plot().legends[0].texts]
-    del methods["grows"], methods["rescued"], methods["scheduled"]
-    alone = fg.compare(*table, loss="mse", methods=methods, **ONCE)
-    assert "diverged" in repr(alone)
+    alone = fg.compare(*table, loss="mse", methods={"overflows": methods["overflows"]}, **ONCE)
+    assert repr(alone).endswith("overflows: diverged")
     alone.plot()
 
 
@@ -155,7 +156,7 @@ def test_an_interrupted_comparison_keeps_its_finished_runs(table, tmp_path):
     methods = LINEAR | {"last": fg.BoostingRegressor(learning_rate=ctrl_c)}
     with pytest.warns(UserWarning, match="Interrupted"):
         result = fg.compare(*table, loss="mse", methods=methods, **ONCE, folder=tmp_path)
-    assert not result.is_complete
+    assert not result.is_complete and "Interrupted after 2 runs" in repr(result)
     assert set(fg.Comparison.load(tmp_path).summary.index) == set(LINEAR)
     result.plot()
 

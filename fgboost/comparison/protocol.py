@@ -21,7 +21,7 @@ from ..losses import LossLike, as_loss
 from ..tables import n_rows
 from ..training import progress_bar
 from .result import Comparison, check_folder
-from .runs import run_method
+from .runs import Run, run_method
 from .splits import make_split
 
 _ROUNDS, _RATE = 300, 0.1
@@ -106,6 +106,7 @@ def compare(
         "versions": {"python": platform.python_version()} | {n: version(n) for n in _PACKAGES},
     }
 
+    runs: dict[tuple[str, int], Run] = {}
     result = split = None
     with progress_bar(verbose, "Comparing", len(seeds) * len(methods) * (len(factors) + 1)) as bar:
         bar.unit = "fit"
@@ -114,13 +115,8 @@ def compare(
                 if split is None or split.seed != seed:
                     split = make_split(X, rows, common_loss, classify, seed)
                 bar.set_postfix_str(label, refresh=False)
-                tables = run_method(method, split, factors, bar.update)
-                earlier = (None, None) if result is None else (result.history, result.search)
-                history, search = (
-                    _appended(old, new, label, seed)
-                    for old, new in zip(earlier, tables, strict=True)
-                )
-                result = Comparison(history, search, settings)
+                runs[label, seed] = run_method(method, split, factors, bar.update)
+                result = _collected(runs, settings)
                 if folder is not None:
                     result.save(folder)
         except KeyboardInterrupt:
@@ -163,6 +159,10 @@ def _unless_auto(value: Any, fallback: Any) -> Any:
     return fallback if isinstance(value, str) and value == "auto" else value
 
 
-def _appended(old: pd.DataFrame | None, new: pd.DataFrame, label: str, seed: int) -> pd.DataFrame:
-    labelled = new.assign(method=label, seed=seed)[["method", "seed", *new]]
-    return pd.concat([old, labelled], ignore_index=True)
+def _collected(runs: dict[tuple[str, int], Run], settings: dict[str, Any]) -> Comparison:
+    keys = ["method", "seed"]
+    history, search = (
+        pd.concat(tables, keys=list(runs), names=keys).reset_index(keys).reset_index(drop=True)
+        for tables in zip(*runs.values(), strict=True)
+    )
+    return Comparison(history, search, settings)

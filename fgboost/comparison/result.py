@@ -119,9 +119,24 @@ class Comparison:
         return cls(history, search, settings)
 
     def __repr__(self) -> str:
-        table = self.summary.reset_index()
-        table["step"] = table["step"].astype("string").fillna("-")
-        return table.to_string(index=False, float_format="{:.4g}".format, na_rep="-")
+        summary = self.summary
+        columns = {
+            "test loss": _with_interval(summary["test_loss"], summary["test_ci"]),
+            "gap to best": _with_interval(summary["gap"], summary["gap_ci"]),
+            "train loss": summary["train_loss"],
+            "rate": summary["learning_rate"],
+            "step": summary["step"].astype("string").fillna("-"),
+            "fit, s": summary["seconds"].round(3),
+            "compile, s": summary["compile_seconds"].round(2),
+        }
+        table = pd.DataFrame(columns).rename_axis(index=None)
+        text = table.to_string(float_format=_rounded, na_rep="-")
+        notes = [
+            f"{label}: {status}" for label, status in summary["status"].items() if status != "ok"
+        ]
+        if not self.is_complete:
+            notes.append(f"Interrupted after {len(self.runs)} runs.")
+        return "\n".join([text, *notes])
 
 
 def check_folder(folder: str | os.PathLike[str]) -> Path:
@@ -151,6 +166,15 @@ def _read_settings(folder: Path) -> dict[str, Any] | None:
 def _read_table(path: Path) -> pd.DataFrame:
     """A method may be labelled "1" or "NA"."""
     return pd.read_csv(path, dtype={"method": str}, keep_default_na=False, na_values=[""])
+
+
+def _rounded(value: float, digits: int = 4) -> str:
+    return f"{float(f'{value:.{digits}g}'):.7g}"  # 12350 reads better than 1.235e+04
+
+
+def _with_interval(means: pd.Series, half_widths: pd.Series) -> pd.Series:
+    intervals = half_widths.map(lambda width: f" ± {_rounded(width, 2)}" if width > 0 else "")
+    return (means.map(_rounded) + intervals).where(means.notna(), "-")
 
 
 def _half_width(by_seed: pd.DataFrame) -> pd.Series:

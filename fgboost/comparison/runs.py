@@ -43,16 +43,16 @@ class Recorder:
 
     def __call__(self, state: Any, info: Any) -> None:
         self._seconds += time.perf_counter() - self._resumed
-        is_boosting = isinstance(state, State)
-        if is_boosting:
+        if isinstance(state, State):
             self._follow(state)
         if self.is_final or state.round >= next_checkpoint(int(self.rows[-1]["step"])):
-            row = dict(step=state.round, seconds=self._seconds, train_loss=state.loss)
-            with np.errstate(all="ignore"):  # a diverging fit overflows
-                for name, part in self.parts.items():
-                    follower = self._followers.get(name)
-                    row[name] = follower.loss() if follower else part.loss(state.predict(part.X))
-                row |= {name: getattr(info, name) for name in DIAGNOSTICS if self.is_final}
+            row = dict(step=state.round, seconds=self._seconds)
+            for name, part in self.parts.items():
+                follower = self._followers.get(name)
+                row[name] = follower.loss() if follower else part.loss(state.predict(part.X))
+            if self.is_final:  # for descent these cost two passes over the training rows
+                row["train_loss"] = state.loss
+                row |= {name: getattr(info, name) for name in DIAGNOSTICS}
             self.rows.append(row)
         self._resumed = time.perf_counter()
 
@@ -111,7 +111,8 @@ def _fit(method: Any, split: Split, factor: float, is_final: bool) -> Recorder:
     rows, recorder = objective.rows, Recorder(split, is_final)
     extras = dict(offset=rows.offset, data=rows.data, groups=rows.groups)
     try:
-        model.fit(X, rows.y, rows.weight, **extras, callback=recorder)
+        with np.errstate(all="ignore"):  # a diverging fit overflows, and is reported as such
+            model.fit(X, rows.y, rows.weight, **extras, callback=recorder)
         recorder.has_diverged = model.train_loss_[-1] > split.hopeless
     except NonFiniteLoss:
         recorder.has_diverged = True

@@ -38,8 +38,8 @@ def make_split(X: Any, rows: Rows, loss: Loss, has_classes: bool, seed: int) -> 
     classes = rows.y.astype(np.int64) if has_classes else None
     rest, held_out = np.arange(len(rows)), []
     for _ in ("test", "validation"):
-        columns = (None if own is None else own[rest] for own in (classes, rows.groups))
-        is_held_out = fold_numbers(len(rest), *columns, _N_FOLDS, seed) == 0
+        strata, groups = (None if own is None else own[rest] for own in (classes, rows.groups))
+        is_held_out = fold_numbers(len(rest), strata, groups, _N_FOLDS, seed) == 0
         held_out.append(rest[is_held_out])
         rest = rest[~is_held_out]
         if not is_held_out.any() or len(rest) < 2:
