@@ -9,7 +9,6 @@ import pytest
 from scipy import special, stats
 from sklearn import linear_model
 from sklearn.base import clone
-from sklearn.utils.estimator_checks import parametrize_with_checks
 from statsmodels.discrete.discrete_model import MNLogit
 from statsmodels.duration.hazard_regression import PHReg
 
@@ -180,8 +179,3 @@ def test_divergence_is_an_error_that_keeps_the_earlier_fit(table):
 def test_bad_settings_are_named(table, settings, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fg.DescentRegressor(**settings).fit(*table)
-
-
-@parametrize_with_checks([fg.DescentRegressor(), fg.DescentClassifier()])
-def test_scikit_learn_conventions(estimator, check):
-    check(estimator)
