@@ -4,33 +4,33 @@ Short trials at a high rate show which kind of tree suits the table, and how lon
 function space pays (rate × rounds). The final fit walks that path on all rows, in finer steps.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import clone
 
 from .booster import Booster
-from .cluster import Cluster
 from .learners import Tree
-from .tables import Encoding
-from .training import HeldOut, progress_bar
-from .validation import Fold
+from .state import State
+from .training import HeldOut, Record, progress_bar
+from .validation import Fold, Part
 
-# The first is the best single choice; another has to beat it clearly.
+# The first is the best single choice, so another has to beat it clearly.
 _TREES = (
-    Tree(7, min_samples_leaf=1, l2=10.0, max_thresholds=2, feature_per_level=True),
-    Tree(10, min_samples_leaf=3, l2=10.0, max_thresholds=2),
-    Tree(4, min_samples_leaf=1, l2=3.0, max_thresholds=4, feature_per_level=True),
+    Tree(10, min_samples_leaf=1, l2=6.0, max_thresholds=2, feature_per_level=True),
+    Tree(10, min_samples_leaf=3, l2=10.0, max_thresholds=1),
+    Tree(4, min_samples_leaf=1, l2=1.0, max_thresholds=3, feature_per_level=True),
 )
-_CLEARLY = 0.01
+_CLEARLY = 0.7  # standard errors
 _TRIAL_RATE = 0.3
-_RACE_ROUNDS = 80
-_TRIAL_ROUNDS = 300
-_FINAL_ROUNDS = 800
-_FINER = 8
-_LONGER = 1.3
-MAX_ROUNDS = 10_000
+_RACE_ROUNDS = 60
+_TRIAL_ROUNDS = 100
+_OTHER_TRIAL_ROUNDS = 800  # a stump or a spline does far less in a round than a deep tree
+_FINAL_ROUNDS = 700
+_FINER = 2.5, 10  # final rounds per trial round, at least and at most
+_LONGER = 1.4  # finer steps and more rows both overfit later
+_MOST_ROUNDS = 5_000
 
 
 class Plan(NamedTuple):
@@ -39,84 +39,114 @@ class Plan(NamedTuple):
     subsample: Any
     n_rounds: int = 0
 
-    def completed(self, learner: Any, rate: Any, subsample: float, n_rounds: int) -> "Plan":
+    def completed(self, learner: Any = "tree", rate: Any = 0.1, subsample: float = 1.0) -> "Plan":
         """This plan, with the given values wherever the user left a setting open."""
         return Plan(
-            learner if _is(self.learner, "tree") else self.learner,
-            rate if _is(self.learning_rate, "auto") else self.learning_rate,
-            subsample if _is(self.subsample, "auto") else self.subsample,
-            n_rounds,
+            learner if is_word(self.learner, "tree") else self.learner,
+            rate if is_word(self.learning_rate, "auto") else self.learning_rate,
+            subsample if is_word(self.subsample, "auto") else self.subsample,
+            self.n_rounds,
         )
 
 
-def _is(setting: Any, word: str) -> bool:
+def is_word(setting: Any, word: str) -> bool:
     return isinstance(setting, str) and setting == word
+
+
+Begin = Callable[[Plan, Part], tuple[Booster, State]]
 
 
 class Trial:
     """One plan, fitted on every fold in step and judged by the held-out loss."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        booster: Booster,
-        folds: Sequence[Fold],
-        encoding: Encoding,
-        cluster: Cluster,
-    ) -> None:
-        self.plan, self.booster = plan, booster
-        self.states = [booster.start(*fold.training(), encoding, cluster) for fold in folds]
-        self.held_out = [
-            HeldOut(state, *fold.held_out(), booster.n_threads)
-            for state, fold in zip(self.states, folds, strict=True)
-        ]
-        self.first_loss = self.best_loss = self._loss()
-        self.round = self.best_round = 0
+    def __init__(self, plan: Plan, begin: Begin, folds: Sequence[Fold], tick: Callable) -> None:
+        self.plan, self.tick, self.round = plan, tick, 0
+        self.states: list[State] = []
+        self.held_out: list[HeldOut] = []
+        for fold in folds:
+            self.booster, state = begin(plan, fold.training)
+            self.states.append(state)
+            self.held_out.append(HeldOut(state, *fold.held_out, self.booster.n_threads))
+        self.cluster = self.held_out[0].objective.cluster
+        self.best_losses = self._row_losses()
+        self.best = Record(self._total(self.best_losses), plan.learning_rate)
 
-    def run(self, limit: int, spacing: float, tick: Callable[[int], Any]) -> "Trial":
-        """Go on up to `limit` rounds, looking every `spacing` of the rounds done so far."""
-        patience = 5 / (0.1 if callable(self.plan.learning_rate) else self.plan.learning_rate)
-        while self.round < min(limit, 1.3 * self.best_round + min(patience, 200)):
-            count = min(max(1, int(spacing * self.round)), limit - self.round)
+    def run(self, limit: float) -> "Trial":
+        """Go on up to round `limit`. Looks at the held-out rows grow rarer as the fit slows."""
+        while self.round < int(limit) and not self.best.is_final(self.round):
+            count = min(1 + self.round // 5, int(limit) - self.round)
             for fold, held_out in enumerate(self.held_out):
                 for _ in range(count):
                     self.states[fold] = self.booster.step(self.states[fold])[0]
                     held_out.note(self.states[fold])
             self.round += count
-            tick(count)
-            loss = self._loss()
-            if loss < self.best_loss - 1e-9 * (self.first_loss - loss):
-                self.best_loss, self.best_round = loss, self.round
+            self.tick(count)
+            losses = self._row_losses()
+            if self.best.is_beaten(self.round, self._total(losses)):
+                self.best_losses = losses
         return self
 
-    def _loss(self) -> float:
-        weights = [own.objective.total_weight for own in self.held_out]
-        return float(np.average([own.loss() for own in self.held_out], weights=weights))
+    def beats(self, other: "Trial") -> bool:
+        """Whether the held-out rows prefer this plan by more than chance would explain."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            lead = other.best_losses - self.best_losses
+            return self._total(lead) > _CLEARLY * self._total(lead**2) ** 0.5
+
+    def _row_losses(self) -> np.ndarray:
+        return np.concatenate([own.row_losses() for own in self.held_out])
+
+    def _total(self, values: np.ndarray) -> float:
+        with np.errstate(invalid="ignore", over="ignore"):
+            return float(self.cluster.sum(values.sum()))
 
 
 def choose_plan(
-    given: Plan,
-    make_booster: Callable[[Plan], Booster],
-    folds: Sequence[Fold],
-    encoding: Encoding,
-    cluster: Cluster,
-    verbose: Any,
+    given: Plan, begin: Begin, folds: Sequence[Fold], stops_itself: bool, verbose: Any
 ) -> Plan:
+    """Fill in the rounds, and what else `given` leaves open.
+
+    Args:
+        folds: Empty for a table too small to split, which gets the textbook plan.
+        stops_itself: The final fit will watch held-out rows, so its rounds are only a limit.
+    """
     if not folds:
-        return given.completed("tree", 0.1, 1.0, 100)
-
-    def start(plan: Plan) -> Trial:
-        return Trial(plan, make_booster(plan), folds, encoding, cluster)
-
+        return given.completed()._replace(n_rounds=100)
     with progress_bar(verbose, "Choosing the rounds", None) as bar:
-        best = None
-        for tree in _TREES if _is(given.learner, "tree") else (None,):
-            trial = start(given.completed(tree, _TRIAL_RATE, 1.0, 0)).run(
-                _RACE_ROUNDS, 0.3, bar.update
-            )
-            if best is None or trial.best_loss < best.best_loss - _CLEARLY * abs(best.best_loss):
-                best = trial
-        best.run(_TRIAL_ROUNDS, 0.2, bar.update)
-    path = _LONGER * _TRIAL_RATE * max(1, best.best_round)
-    rounds = min(_FINER * max(1, best.best_round), _FINAL_ROUNDS)
-    return best.plan._replace(learning_rate=path / rounds, n_rounds=rounds)
+
+        def quick_trial(learner: Any) -> Trial:
+            plan = given._replace(learning_rate=_TRIAL_RATE).completed(learner)
+            return Trial(plan, begin, folds, bar.update)
+
+        winner = _race(quick_trial) if is_word(given.learner, "tree") else None
+        if is_word(given.learning_rate, "auto"):
+            trial = winner or quick_trial(None)
+            limit = _TRIAL_ROUNDS if winner else _OTHER_TRIAL_ROUNDS
+            return _in_finer_steps(trial.run(_budget(trial) * limit))
+        plan = given.completed(winner and winner.plan.learner)
+        if stops_itself:
+            return plan._replace(n_rounds=_MOST_ROUNDS)
+        trial = Trial(plan, begin, folds, bar.update).run(_MOST_ROUNDS)
+        return plan._replace(n_rounds=trial.best.round)
+
+
+def _budget(trial: Trial) -> float:
+    """A round fits one learner per output, so many outputs get fewer rounds."""
+    return float(np.clip((4 / len(trial.states[0].run.axes)) ** 0.5, 0.3, 1))
+
+
+def _race(quick_trial: Callable[[Any], Trial]) -> Trial:
+    def entrant(tree: Tree) -> Trial:
+        trial = quick_trial(clone(tree))
+        return trial.run(_budget(trial) * _RACE_ROUNDS)
+
+    winner = entrant(_TREES[0])
+    for tree in _TREES[1:]:
+        if (rival := entrant(tree)).beats(winner):
+            winner = rival
+    return winner
+
+
+def _in_finer_steps(trial: Trial) -> Plan:
+    best = max(1, trial.best.round)
+    rounds = int(np.clip(_budget(trial) * _FINAL_ROUNDS, _FINER[0] * best, _FINER[1] * best))
+    return trial.plan._replace(learning_rate=_LONGER * _TRIAL_RATE * best / rounds, n_rounds=rounds)

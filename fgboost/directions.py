@@ -92,4 +92,4 @@ def transform(
     direction = weights * np.asarray(update)
     sign = 0.0 if momentum is None else momentum.sign
     sign = sign or float(np.sign(space.objective.cluster.sum(-np.vdot(direction, gradient))))
-    return (sign or 1.0) * direction, Momentum(state, sign)
+    return (sign or 1.0) * direction, Momentum(jax.device_get(state), sign)

@@ -1,25 +1,24 @@
 """The boosting estimators, with scikit-learn's conventions."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import optax
 
-from .auto import Plan, choose_plan
+from .auto import Plan, choose_plan, is_word
 from .booster import Booster, drop_weightless, encoder
 from .checks import check_number, check_whole, seed_from
 from .cluster import Cluster, is_dask
 from .inspection import Inspection
 from .learners import as_learner
-from .losses import Loss, LossLike
+from .losses import LossLike
 from .native.threads import thread_count
 from .objective import Rows
-from .state import Memory
+from .state import Memory, State
 from .tables import Encoding, n_rows
 from .tasks import Classification, Regression, with_defaults
-from .training import Callback, HeldOut, progress_bar, run_rounds
+from .training import Callback, run_rounds
 from .validation import Fold, Part, make_folds
 
 
@@ -53,6 +52,10 @@ class Boosting(Inspection):
         learner_, learning_rate_, subsample_: The settings used.
     """
 
+    learner_: Any
+    learning_rate_: Any
+    subsample_: float
+
     def __init__(
         self,
         loss: LossLike = "mse",
@@ -82,6 +85,13 @@ class Boosting(Inspection):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn. A nested `learner__…` setting turns a learner's name into one."""
+        learner = params.get("learner", self.learner)
+        if isinstance(learner, str) and any(name.startswith("learner__") for name in params):
+            params["learner"] = as_learner(learner)
+        return super().set_params(**params)
 
     def fit(
         self,
@@ -118,86 +128,91 @@ class Boosting(Inspection):
             else:
                 from .distributed import fit_on_cluster
 
-                vars(draft).update(fit_on_cluster(draft, table, _as_table(eval_set)))
+                draft.__dict__.update(fit_on_cluster(draft, table, _as_table(eval_set)))
         return self
 
     def _fit(
         self, table: dict, eval_table: dict | None, callback: Callback | None, cluster: Cluster
     ) -> None:
         """Fit on this process's share of the rows."""
-        is_auto = isinstance(self.n_estimators, str) and self.n_estimators == "auto"
-        if not is_auto:
-            check_whole('n_estimators, unless "auto",', self.n_estimators, 0)
+        is_auto = is_word(self.n_estimators, "auto")
+        n_rounds = (
+            0 if is_auto else check_whole('n_estimators, unless "auto",', self.n_estimators, 0)
+        )
         tol = None if self.tol is None else check_number("tol", self.tol, zero=True)
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
+        encoding, (X, rows), held_out = self._encode_tables(table, eval_table, is_warm, cluster)
+        loss, seed = self._loss_for(rows), cluster.gather(seed_from(self.random_state))[0]
+
+        def begin(plan: Plan, part: Part) -> tuple[Booster, State]:
+            rules = self.direction, self.step, self.optimizer
+            booster = Booster(
+                loss, plan.learner, plan.learning_rate, *rules, plan.subsample, self.n_jobs, seed
+            )
+            return booster, booster.start(*part, encoding, cluster)
+
+        plan = Plan(self.learner, self.learning_rate, self.subsample, n_rounds)
+        if is_auto:
+            folds = [Fold((X, rows), held_out)] if held_out else None
+            folds = folds or make_folds(X, rows, hasattr(self, "classes_"), cluster, seed)
+            plan = choose_plan(plan, begin, folds, bool(held_out), self.verbose)
+            del folds  # copies of the table
+        elif is_warm:
+            plan = plan.completed(self.learner_, self.learning_rate_, self.subsample_)
+        plan = plan.completed()
+
+        booster, state = begin(plan, (X, rows))
+        if is_warm:
+            state = booster.resume(state, X, self.ensemble_, self._recall(rows))
+        state, losses, watched = run_rounds(
+            booster,
+            state,
+            plan.n_rounds,
+            earlier_losses=self.train_loss_.tolist() if is_warm else [],
+            tol=tol,
+            held_out=held_out,
+            stops_early=is_auto,
+            callback=callback,
+            verbose=self.verbose,
+        )
+
+        self.learner_, self._reads_codes = booster.learner, booster.learner.reads_codes
+        self.learning_rate_, self.subsample_ = plan.learning_rate, plan.subsample
+        self.ensemble_, self.train_loss_ = state.ensemble, np.array(losses)
+        self.validation_loss_ = None if watched is None else np.array(watched)
+        self._memory = (len(rows), state.memory) if self.warm_start else None
+        self._adopt(state.run.space.objective.loss, encoding)
+
+    def _encode_tables(
+        self, table: dict, eval_table: dict | None, is_warm: bool, cluster: Cluster
+    ) -> tuple[Encoding, Part, Part | None]:
         learner = as_learner(self.learner)
         if is_warm:
-            self._check_warm_start(is_auto, learner.reads_codes)
+            self._check_warm_start(learner.reads_codes)
         else:
             self._learn_target(table["y"], cluster)
-
         X, rows = self._part(**table)
         encoding = self.encoding_ if is_warm else None
         encoding = encoding or Encoding.learn(
             X, rows.weight, dense=not learner.reads_codes, gather=cluster.gather
         )
-        encode = encoder(encoding, learner)
-        X, held_out = encode(X), None
+        encode, held_out = encoder(encoding, learner), None
         if eval_table is not None:
             eval_X, eval_rows = self._part(**eval_table)
             _check_same_extras(rows, eval_rows)
             held_out = encode(eval_X), eval_rows
-
-        seed = cluster.gather(seed_from(self.random_state))[0]
-        make_booster = partial(self._booster, self._loss_for(rows), seed)
-        given = Plan(self.learner, self.learning_rate, self.subsample)
-        if is_auto:
-            folds = [Fold(lambda: (X, rows), lambda: held_out, 1.0)] if held_out else None
-            folds = folds or make_folds(X, rows, hasattr(self, "classes_"), cluster, seed)
-            plan = choose_plan(given, make_booster, folds, encoding, cluster, self.verbose)
-        else:
-            last = (self.learner_, self.learning_rate_, self.subsample_) if is_warm else None
-            plan = given.completed(*last or ("tree", 0.1, 1.0), int(self.n_estimators))
-
-        booster = make_booster(plan)
-        state = booster.start(X, rows, encoding, cluster)
-        losses = [state.loss]
-        if is_warm:
-            state = booster.resume(state, X, self.ensemble_, self._recall(rows))
-            losses = self.train_loss_.tolist()
-        watcher = HeldOut(state, *held_out, booster.n_threads) if held_out else None
-        held_out_losses = [watcher.loss()] if watcher else []
-        rounds = run_rounds(booster, state, losses, plan.n_rounds, tol, callback)
-        with progress_bar(self.verbose, "Boosting", plan.n_rounds - state.round) as bar:
-            for state in rounds:
-                bar.update()
-                if watcher:
-                    watcher.note(state)
-                    held_out_losses.append(watcher.loss())
-
-        self.learner_, self.learning_rate_, self.subsample_ = booster.learner, *plan[1:3]
-        self.ensemble_, self.train_loss_ = state.ensemble, np.array(losses)
-        self.validation_loss_ = np.array(held_out_losses) if watcher else None
-        self._reads_codes = learner.reads_codes
-        self._memory = (len(rows), state.memory) if self.warm_start else None
-        self._adopt(state.run.space.objective.loss, encoding)
+        return encoding, (encode(X), rows), held_out
 
     def _part(self, X: Any, **per_row: Any) -> Part:
         return drop_weightless(X, self._rows(n_rows(X), **per_row))
-
-    def _booster(self, loss: Loss, seed: int, plan: Plan) -> Booster:
-        rules = self.direction, self.step, self.optimizer
-        return Booster(
-            loss, plan.learner, plan.learning_rate, *rules, plan.subsample, self.n_jobs, seed
-        )
 
     def _recall(self, rows: Rows) -> Memory | None:
         """The last fit's momentum and the like, which belong to its rows."""
         memory = getattr(self, "_memory", None)
         return memory[1] if memory and memory[0] == len(rows) else None
 
-    def _check_warm_start(self, is_auto: bool, reads_codes: bool) -> None:
-        if is_auto or int(self.n_estimators) < self.n_estimators_:
+    def _check_warm_start(self, reads_codes: bool) -> None:
+        if is_word(self.n_estimators, "auto") or int(self.n_estimators) < self.n_estimators_:
             raise ValueError(
                 f"warm_start adds rounds to the {self.n_estimators_} already fitted, so "
                 f"n_estimators must be a number of at least that, not {self.n_estimators!r}."

@@ -1,6 +1,5 @@
 """Held-out rows: the user's own, or folds that keep groups whole and classes in proportion."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +9,13 @@ from .objective import Rows
 
 Part = tuple[np.ndarray, Rows]
 _N_FOLDS = 5
-_ENOUGH_HELD_OUT = 2_000  # rows; with fewer, more folds are used
+_ENOUGH_HELD_OUT = 500  # rows; with fewer, more folds are used
 _MOST_HELD_OUT = 200_000
 
 
 class Fold(NamedTuple):
-    """Each side is cut out only when it is asked for, to save memory."""
-
-    training: Callable[[], Part]
-    held_out: Callable[[], Part]
-    share: float  # of all rows, that it trains on
+    training: Part
+    held_out: Part
 
 
 def fold_numbers(
@@ -45,7 +41,7 @@ def fold_numbers(
 def make_folds(
     X: np.ndarray, rows: Rows, stratify: bool, cluster: Cluster, seed: int
 ) -> list[Fold]:
-    """As many folds as it takes to hold out enough rows. None if the table is too small."""
+    """As many folds as it takes to hold out enough rows. Empty if the table is too small."""
     n_rows = cluster.sum(len(rows))
     n_folds = min(max(_N_FOLDS, n_rows // _MOST_HELD_OUT), 1000)
     classes = rows.y.astype(np.int64) if stratify else None
@@ -54,17 +50,19 @@ def make_folds(
     else:
         number = fold_numbers(len(rows), classes, rows.groups, n_folds, seed)
 
-    def part(fold: int, is_held_out: bool) -> Callable[[], Part]:
-        def cut() -> Part:
-            index = np.flatnonzero((number == fold) == is_held_out)
-            return X[index], rows.take(index)
-
-        return cut
+    def part(is_in: np.ndarray) -> Part:
+        index = np.flatnonzero(is_in)
+        return X[index], rows.take(index)
 
     folds, n_held_out = [], 0
     for fold in range(n_folds):
-        size = cluster.sum(int(np.count_nonzero(number == fold)))
-        if size and n_rows - size > 1 and n_held_out < _ENOUGH_HELD_OUT:
-            folds.append(Fold(part(fold, False), part(fold, True), 1 - size / n_rows))
+        is_held_out = number == fold
+        if rows.groups is None:  # folds of one size share their compiled loss
+            is_held_out[np.flatnonzero(is_held_out)[max(1, len(rows) // n_folds) :]] = False
+        size = cluster.sum(int(np.count_nonzero(is_held_out)))
+        if size and n_rows - size > 1:
+            folds.append(Fold(part(~is_held_out), part(is_held_out)))
             n_held_out += size
+        if n_held_out >= _ENOUGH_HELD_OUT:
+            break
     return folds

@@ -101,7 +101,8 @@ class LeafFit(Fit):
         constrain: Callable[[Any], Any],
     ) -> None:
         values = model.values
-        super().__init__(model, values @ pulls, values * weights @ values, lambda: values[leaf])
+        with np.errstate(over="ignore"):  # the loop reports divergence itself
+            super().__init__(model, values @ pulls, values * weights @ values, lambda: values[leaf])
         self.pulls, self.weights, self.leaf = pulls, weights, leaf
         self.penalty, self.constrain = penalty, constrain
 

@@ -3,7 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import cache
 from typing import Any
 
 import jax
@@ -13,8 +13,23 @@ from jax.extend.core import Jaxpr
 
 from .jaxprs import degrees, fingerprint, hoist, primitives
 
-_jit = partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
 _MOST_KEPT = 128
+# Wider vectors, and no hand-over of short reductions to a library that is slow at them.
+_WISHES = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
+
+
+@cache
+def _compiler_options() -> dict[str, Any]:
+    """XLA's options come and go between releases. These affect only speed."""
+    try:
+        jax.jit(jnp.negative, compiler_options=_WISHES)(1.0)
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return _WISHES
+
+
+def _jit(function: Callable, **options: Any) -> Any:
+    return jax.jit(function, compiler_options=_compiler_options(), **options)
 
 
 class Program:

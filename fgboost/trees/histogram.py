@@ -4,7 +4,7 @@ import numpy as np
 
 from ..native.compiler import subroutine
 from ..native.intrinsics import add_lanes, prefetch
-from .workspace import GROUP, Workspace
+from .workspace import GROUP, TALLY, Workspace
 
 u64 = np.uint64  # unsigned indices spare Numba its check for negative ones
 _AHEAD = 16
@@ -48,12 +48,12 @@ def tally_rows(
             for lane in range(4):
                 feature = four + u64(lane)
                 code = u64(codes[row, first + feature])
-                add_lanes(tallies, feature * u64(512) + code * u64(2), (pull, mass))
+                add_lanes(tallies, feature * u64(TALLY) + code * u64(2), (pull, mass))
         for lane in range(3):
             feature = in_fours + u64(lane)
             if feature < width:
                 code = u64(codes[row, first + feature])
-                add_lanes(tallies, feature * u64(512) + code * u64(2), (pull, mass))
+                add_lanes(tallies, feature * u64(TALLY) + code * u64(2), (pull, mass))
 
 
 @subroutine
@@ -68,7 +68,7 @@ def flush_feature(
     """Move a feature's tallies to `histogram` as running sums, and leave zeros behind."""
     start, stop = work.first_bin[feature], work.first_bin[feature + 1]
     pulls, masses = histogram[0, start:stop], histogram[1, start:stop]
-    own = tallies[feature % GROUP * 512 :][: 2 * (stop - start)]
+    own = tallies[feature % GROUP * TALLY :][: 2 * (stop - start)]
     pull = mass = 0
     for code in range(len(pulls)):
         pull += own[2 * code]

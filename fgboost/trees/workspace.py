@@ -14,6 +14,9 @@ from ..native.compiler import kernel
 from ..native.threads import new_board
 
 GROUP = 32  # features counted in one pass over a node's rows
+# Numbers per feature in such a pass. Without the padding, features that are mostly zero would all
+# compete for the same set of the L1 cache.
+TALLY = 2 * 256 + 16
 MAX_LEAVES = 2**15
 MAX_ROWS = 2**30
 
@@ -127,7 +130,7 @@ def allocate(
     chunk_starts = np.append(np.arange(0, n_rows, chunk), n_rows)
     n_chunks = len(chunk_starts) - 1
 
-    tallies = aligned_empty((n_threads, GROUP * 256 * 2), np.int64)
+    tallies = aligned_empty((n_threads, GROUP * TALLY), np.int64)
     tallies.fill(0)
     return Workspace(
         codes=codes,
