@@ -16,16 +16,17 @@ MAX_BYTES = 2**32
 _MAX_HEADER_BYTES = 2**28
 _MAGIC = b"\x89FGBOOST"
 _PREFIX = struct.Struct("<8sIQQ32s")  # magic, version, header bytes, array bytes, SHA-256
-_DTYPES = {"f": "<f8", "i": "<i8", "u": "<u8"}
+_INTEGERS = ("|i1", "<i2", "<i4", "<i8")
+_DTYPES = (*_INTEGERS, "<u8", "<f8")
 
 Arrays = dict[str, np.ndarray]
 
 
 def write(path: str | os.PathLike, header: dict[str, Any], arrays: Arrays) -> None:
     """Write beside the target and then rename, so that a failure leaves any old file whole."""
-    arrays = {name: np.asarray(array, _DTYPES[array.dtype.kind]) for name, array in arrays.items()}
+    arrays = {name: _narrowed(arrays[name]) for name in sorted(arrays)}
     index = [[name, array.dtype.str, array.shape] for name, array in arrays.items()]
-    text = json.dumps({**header, "arrays": index}).encode()
+    text = json.dumps({**header, "arrays": index}, allow_nan=False).encode()
     body = b"".join([text, *(array.tobytes() for array in arrays.values())])
     if len(text) > _MAX_HEADER_BYTES or len(body) > MAX_BYTES:
         raise ValueError("The model is too large for a model file. Use fewer or smaller trees.")
@@ -34,6 +35,8 @@ def write(path: str | os.PathLike, header: dict[str, Any], arrays: Arrays) -> No
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"The folder {target.parent} does not exist. Create it first.")
+    if target.exists() and not target.is_file():
+        raise ValueError(f"{path} is a folder or a device. Give the name of a file.")
     draft = target.with_name(f".{secrets.token_hex(8)}.part")
     try:
         with draft.open("xb") as file:
@@ -46,6 +49,14 @@ def write(path: str | os.PathLike, header: dict[str, Any], arrays: Arrays) -> No
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _narrowed(array: np.ndarray) -> np.ndarray:
+    """Little-endian, and integers in the fewest bytes that hold them."""
+    if array.dtype.kind != "i":
+        return np.asarray(array, f"<{array.dtype.kind}8")
+    largest = np.abs(array).max(initial=0)
+    return array.astype(next(own for own in _INTEGERS if largest <= np.iinfo(own).max))
 
 
 def read(path: str | os.PathLike) -> tuple[bytes, bytes]:
@@ -77,9 +88,10 @@ def read(path: str | os.PathLike) -> tuple[bytes, bytes]:
 def unpack(text: bytes, payload: bytes) -> tuple[dict[str, Any], Arrays]:
     header, arrays, start = json.loads(text), {}, 0
     for name, dtype, shape in header.pop("arrays"):
-        require(dtype in _DTYPES.values() and min(shape, default=0) >= 0, f"the array {name}")
-        arrays[name] = np.frombuffer(payload, dtype, math.prod(shape), start).reshape(shape).copy()
-        start += arrays[name].nbytes
+        require(dtype in _DTYPES and min(shape, default=0) >= 0, f"the array {name}")
+        array = np.frombuffer(payload, dtype, math.prod(shape), start).reshape(shape)
+        arrays[name] = array.astype(f"{array.dtype.kind}8")
+        start += array.nbytes
     return header, arrays
 
 

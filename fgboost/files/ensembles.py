@@ -13,6 +13,8 @@ from ..trees.forest import TreeModel
 from ..trees.workspace import NODE
 from .container import Arrays, checked, require
 
+_NODE_FIELDS = ("left", "feature", "threshold", "depth", "gain", "weight")
+
 
 def ensemble_to_arrays(ensemble: Ensemble) -> Arrays:
     terms = ensemble.terms
@@ -37,13 +39,13 @@ def ensemble_to_arrays(ensemble: Ensemble) -> Arrays:
     return arrays
 
 
-def ensemble_from_arrays(arrays: Arrays, n_outputs: int, n_columns: int) -> Ensemble:
-    axes, kinds = (
-        checked(arrays, "axes", "f", None, n_outputs),
-        checked(arrays, "term.kind", "i", None),
-    )
+def ensemble_from_arrays(
+    arrays: Arrays, n_outputs: int, n_columns: int, reads_codes: bool
+) -> Ensemble:
+    axes = checked(arrays, "axes", "f", None, n_outputs)
+    kinds = _indices(arrays, "term.kind", None, len(_KINDS))
+    require((kinds == list(_KINDS).index(TreeModel)) == reads_codes, "the kind of a learner")
     axis = _indices(arrays, "term.axis", len(kinds), len(axes))
-    _indices(arrays, "term.kind", len(kinds), len(_KINDS))
     models = {}
     for number, (_, unpack) in enumerate(_KINDS.values()):
         if count := np.count_nonzero(kinds == number):
@@ -73,15 +75,24 @@ def _spans(arrays: Arrays, name: str, count: int, total: int, smallest: int) -> 
     return [slice(*ends) for ends in pairwise([0, *np.cumsum(sizes).tolist()])]
 
 
+def _shared(owned: list[Any]) -> tuple[list[Any], np.ndarray]:
+    """The distinct objects, of which each warm start adds one, and each entry's place in them."""
+    distinct = {id(own): own for own in owned}
+    place = {key: number for number, key in enumerate(distinct)}
+    return list(distinct.values()), np.array([place[id(own)] for own in owned])
+
+
 def _pack_trees(trees: list[TreeModel]) -> Arrays:
-    bins = list(dict.fromkeys(tree.bins for tree in trees))
+    bins, which = _shared([tree.bins for tree in trees])
     nodes = np.concatenate([tree.nodes.view(np.uint8) for tree in trees]).view(NODE)
     return {
         "edges": np.array([own.edges for own in bins]),
-        "tree.edges": np.array([bins.index(tree.bins) for tree in trees]),
+        "tree.edges": which,
         "tree.size": np.array([len(tree.nodes) for tree in trees]),
         "node.value": np.concatenate([tree.values for tree in trees]),
-        **{f"node.{name}": nodes[name] for name in NODE.names or ()},
+        **{f"node.{name}": nodes[name] for name in _NODE_FIELDS},
+        "node.missing_right": (nodes["goes_right"][:, 0] & 1).astype(np.int8),
+        "node.categories": nodes["goes_right"][nodes["threshold"] < 0],
     }
 
 
@@ -92,18 +103,14 @@ def _unpack_trees(arrays: Arrays, count: int, n_columns: int) -> list[TreeModel]
     bins = [Bins(own) for own in edges]
     values = checked(arrays, "node.value", "f", None)
     spans = _spans(arrays, "tree.size", count, len(values), smallest=1)
+    nodes = _unpack_nodes(arrays, len(values), n_columns)
 
-    nodes = np.zeros(len(values), NODE)
-    for name in NODE.names or ():
-        nodes[name] = checked(arrays, f"node.{name}", nodes[name].dtype.kind, *nodes[name].shape)
-    _indices(arrays, "node.feature", len(nodes), n_columns)
-    require(np.abs(arrays["node.threshold"] - 127) <= 128, "a threshold")
     left, sizes = arrays["node.left"], arrays["tree.size"]
-    place = np.arange(len(nodes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    roots = np.cumsum(sizes) - sizes
+    place = np.arange(len(nodes)) - np.repeat(roots, sizes)
     has_children = (left > place) & (left < np.repeat(sizes, sizes) - 1) & (left % 2 == 1)
     require((left == 0) | has_children, "a child index")  # so every walk ends, inside its tree
-    n_splits = np.add.reduceat(has_children, np.cumsum(sizes) - sizes, dtype=int)
-    require(2 * n_splits + 1 == sizes, "the shape of a tree")
+    require(2 * np.add.reduceat(has_children, roots, dtype=int) + 1 == sizes, "the shape of a tree")
     which = _indices(arrays, "tree.edges", count, len(bins))
     return [
         TreeModel(bins[own], nodes[span], values[span])
@@ -111,9 +118,25 @@ def _unpack_trees(arrays: Arrays, count: int, n_columns: int) -> list[TreeModel]
     ]
 
 
+def _unpack_nodes(arrays: Arrays, count: int, n_columns: int) -> np.ndarray:
+    nodes = np.zeros(count, NODE)
+    for name in _NODE_FIELDS:
+        nodes[name] = checked(arrays, f"node.{name}", nodes[name].dtype.kind, count)
+    _indices(arrays, "node.feature", count, n_columns)
+    threshold, sides = arrays["node.threshold"], nodes["goes_right"]
+    require((threshold >= -1) & (threshold <= 255), "a threshold")
+    codes_above = np.packbits(np.arange(256) > np.arange(256)[:, None], axis=1, bitorder="little")
+    sides[:] = codes_above.view("<u8")[np.where(nodes["left"] > 0, threshold, 255)]
+    sides[:, 0] |= _indices(arrays, "node.missing_right", count, 2).astype(np.uint64)
+    sides[threshold < 0] = checked(arrays, "node.categories", "u", int(np.sum(threshold < 0)), 4)
+    return nodes
+
+
 def _pack_linear(models: list[LinearModel]) -> Arrays:
+    spreads, which = _shared([model.spreads for model in models])
     return {
-        "linear.spreads": models[0].spreads,
+        "spreads": np.array(spreads),
+        "linear.spreads": which,
         "linear.size": np.array([len(model.features) for model in models]),
         "linear.features": np.concatenate([model.features for model in models]),
         "linear.slopes": np.concatenate([model.slopes for model in models]),
@@ -122,14 +145,17 @@ def _pack_linear(models: list[LinearModel]) -> Arrays:
 
 
 def _unpack_linear(arrays: Arrays, count: int, n_columns: int) -> list[LinearModel]:
-    spreads = checked(arrays, "linear.spreads", "f", n_columns)
+    spreads = list(checked(arrays, "spreads", "f", None, n_columns))
+    which = _indices(arrays, "linear.spreads", count, len(spreads))
     features = _indices(arrays, "linear.features", None, n_columns)
     slopes = checked(arrays, "linear.slopes", "f", len(features))
     spans = _spans(arrays, "linear.size", count, len(features), smallest=0)
+    owner = np.repeat(np.arange(count), arrays["linear.size"])
+    require((np.diff(features) > 0) | (np.diff(owner) > 0), "the order of linear.features")
     intercepts = checked(arrays, "linear.intercept", "f", count).tolist()
     return [
-        LinearModel(spreads, features[span], slopes[span], intercept)
-        for span, intercept in zip(spans, intercepts, strict=True)
+        LinearModel(spreads[own], features[span], slopes[span], intercept)
+        for own, span, intercept in zip(which, spans, intercepts, strict=True)
     ]
 
 
@@ -145,6 +171,7 @@ def _pack_splines(models: list[SplineModel]) -> Arrays:
 def _unpack_splines(arrays: Arrays, count: int, n_columns: int) -> list[SplineModel]:
     features = _indices(arrays, "spline.feature", count, n_columns).tolist()
     ranges = checked(arrays, "spline.range", "f", count, 2).tolist()
+    require([-np.inf < low <= high < np.inf for low, high in ranges], "the range of a spline")
     coef = checked(arrays, "spline.coef", "f", None)
     spans = _spans(arrays, "spline.size", count, len(coef), smallest=4)
     return [

@@ -10,13 +10,13 @@ import numpy as np
 
 from ..descent import Descent, DescentClassifier, DescentRegressor
 from ..estimators import Boosting, BoostingClassifier, BoostingRegressor
-from ..losses import Loss, as_loss
+from ..losses import as_loss
 from ..model import by_row
 from ..tables import Encoding
 from ..tasks import Classification, Estimator
 from .container import Arrays, checked, read, require, unpack, write
 from .ensembles import ensemble_from_arrays, ensemble_to_arrays
-from .settings import from_json, to_json
+from .settings import from_json, rebuilt, settings_to_json, to_json
 
 _ESTIMATORS: dict[str, type[Estimator]] = {
     kind.__name__: kind
@@ -24,6 +24,9 @@ _ESTIMATORS: dict[str, type[Estimator]] = {
 }
 _CHOSEN = ("learner_", "learning_rate_", "subsample_")
 _LABEL_TYPES = re.compile(r"[<|][biuf][1248]|\|O|<U|<[mM]8\[\w+\]")
+# What reading a header of the wrong shape, or of absurd sizes, can raise.
+_MALFORMED = ValueError, LookupError, TypeError, AttributeError, OverflowError
+_EXCESSIVE = RecursionError, MemoryError
 
 
 def save(model: Any, path: str | os.PathLike) -> None:
@@ -32,7 +35,7 @@ def save(model: Any, path: str | os.PathLike) -> None:
     name, kind = next(pair for pair in _ESTIMATORS.items() if isinstance(model, pair[1]))
     header = {
         "estimator": name,
-        "settings": to_json({key: getattr(model, key) for key in kind._get_param_names()}),
+        "settings": settings_to_json(model, kind),
         "loss": to_json(model.loss_),
         "link": model.link_,
         "n_outputs": int(model.n_outputs_),
@@ -49,23 +52,17 @@ def load(path: str | os.PathLike) -> Any:
     text, payload = read(path)
     try:
         return _restore(*unpack(text, payload))
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except (*_MALFORMED, *_EXCESSIVE) as error:
         raise ValueError(f"{path} is corrupt: {error!r}. Save the model again.") from error
 
 
 def _restore(header: dict[str, Any], arrays: Arrays) -> Estimator:
-    model = _ESTIMATORS[header["estimator"]](**from_json(header["settings"]))
-    loss: Loss = as_loss(from_json(header["loss"]))
+    model = rebuilt(_ESTIMATORS[header["estimator"]], header["settings"])
+    loss = as_loss(from_json(header["loss"]))
     loss = replace(loss, link=header["link"], n_outputs=header["n_outputs"])
     model._adopt(loss, Encoding.from_state(header["encoding"]))
     model.train_loss_ = checked(arrays, "train_loss", "f", None)
+    require(len(model.train_loss_) > 0, "the array train_loss")
     if isinstance(model, Classification):
         require(_LABEL_TYPES.fullmatch(header["classes"]["dtype"]), "the type of the classes")
         model.classes_ = np.array(header["classes"]["labels"], header["classes"]["dtype"])
@@ -79,8 +76,8 @@ def _restore(header: dict[str, Any], arrays: Arrays) -> Estimator:
 
 def _classes_to_json(classes: np.ndarray) -> dict[str, Any]:
     dtype = "<U" if classes.dtype.kind in "UT" else classes.dtype.str
-    labels = to_json(classes.astype(np.int64) if classes.dtype.kind in "mM" else classes)
-    if not _LABEL_TYPES.fullmatch(dtype) or any(isinstance(label, dict | list) for label in labels):
+    labels = to_json((classes.astype(np.int64) if classes.dtype.kind in "mM" else classes).tolist())
+    if not _LABEL_TYPES.fullmatch(dtype) or any(isinstance(label, dict) for label in labels):
         raise TypeError("A model file holds class labels that are text, numbers or times only.")
     return {"dtype": dtype, "labels": labels}
 
@@ -96,9 +93,12 @@ def _pack_boosting(model: Boosting, header: dict[str, Any]) -> Arrays:
 
 def _unpack_boosting(model: Boosting, header: dict[str, Any], arrays: Arrays) -> None:
     model._reads_codes = bool(header["reads_codes"])
-    model.ensemble_ = ensemble_from_arrays(arrays, model.n_outputs_, len(model._source))
+    shape = model.n_outputs_, len(model._source)
+    model.ensemble_ = ensemble_from_arrays(arrays, *shape, model._reads_codes)
     require(len(model.train_loss_) == model.n_estimators_ + 1, "the array train_loss")
-    model.validation_loss_ = arrays.get("validation_loss")
+    model.validation_loss_ = None
+    if "validation_loss" in arrays:
+        model.validation_loss_ = checked(arrays, "validation_loss", "f", None)
     for name in _CHOSEN:
         setattr(model, name, from_json(header["chosen"][name]))
 

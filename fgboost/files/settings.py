@@ -1,13 +1,15 @@
 """An estimator's settings as JSON. Functions are never stored: a placeholder takes their place."""
 
+import math
+import warnings
 from functools import partial
 from typing import Any, NoReturn
 
+import jax
 import numpy as np
 
 from ..learners import BY_NAME
-from ..losses import Loss, get_loss, list_losses
-from .container import require
+from ..losses import Loss, as_loss, get_loss, list_losses
 
 
 class NotSaved:
@@ -28,53 +30,80 @@ class NotSaved:
         return f"NotSaved({self.__name__!r})"
 
 
+def settings_to_json(owner: Any, kind: Any) -> dict[str, Any]:
+    return {name: to_json(getattr(owner, name)) for name in kind._get_param_names()}
+
+
+def rebuilt(kind: Any, settings: dict[str, Any]) -> Any:
+    """An estimator or learner with stored settings, which another release may have written."""
+    known = kind._get_param_names()
+    if unknown := sorted(set(settings) - set(known)):
+        warnings.warn(
+            f"The model file gives {kind.__name__} settings that this fgboost lacks: {unknown}. "
+            "Predictions do not need them, but a new fit will do without.",
+            stacklevel=2,
+        )
+    return kind(**{name: from_json(settings[name]) for name in known if name in settings})
+
+
 def to_json(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return to_json(value.tolist())
+    if isinstance(value, np.ndarray | jax.Array):
+        return {"array": to_json(value.tolist())}
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
     if value is None or isinstance(value, str | int | float):
         return value
-    if type(value) in (list, tuple):
+    if type(value) is list:
         return [to_json(entry) for entry in value]
+    if type(value) is tuple:  # an optax optimiser is a subclass
+        return {"tuple": to_json(list(value))}
     if isinstance(value, dict):
-        return {"pairs": [to_json(pair) for pair in value.items()]}
+        return {"pairs": [to_json(list(pair)) for pair in value.items()]}
     if type(value) in BY_NAME.values():
-        return {"learner": type(value).__name__.lower(), "with": to_json(value.get_params())}
+        name = type(value).__name__.lower()
+        return {"learner": name, "with": settings_to_json(value, type(value))}
     if isinstance(value, np.random.Generator | np.random.RandomState):
         return None
-    return _built_in_loss(value) or {"not_saved": _name(value)}
+    if not callable(value):
+        return {"not_saved": type(value).__name__}
+    loss = as_loss(value)  # a schedule too is named this way
+    return _registered(loss) or {"not_saved": loss.name}
 
 
 def from_json(value: Any) -> Any:
     match value:
         case list():
             return [from_json(entry) for entry in value]
+        case {"array": entries}:
+            return np.array(from_json(entries))
+        case {"float": text}:
+            return float(text)
+        case {"tuple": entries}:
+            return tuple(from_json(entries))
         case {"pairs": pairs}:
             return dict(from_json(pairs))
-        case {"learner": name, "with": params}:
-            return BY_NAME[name](**from_json(params))
-        case {"loss": name, "with": params} if name in list_losses():
-            return get_loss(name, **from_json(params))
-        case {"not_saved": name} | {"loss": name}:
+        case {"learner": name, "with": settings} if name in BY_NAME:
+            return rebuilt(BY_NAME[name], settings)
+        case {"loss": name, "with": dict(params)} if name in list_losses():
+            try:
+                return get_loss(name, **{key: from_json(own) for key, own in params.items()})
+            except TypeError:  # the function registered here has other parameters
+                return NotSaved(name)
+        case {"not_saved": name} | {"loss": name} | {"learner": name}:
             return NotSaved(str(name))
-    require(not isinstance(value, dict), "a setting")
+        case dict():  # a kind of value from a later release
+            return NotSaved("a setting")
     return value
 
 
-def _name(value: Any) -> str:
-    return (
-        Loss(value).name
-        if callable(value) and not isinstance(value, Loss)
-        else getattr(value, "name", type(value).__name__)
-    )
-
-
-def _built_in_loss(value: Any) -> dict[str, Any] | None:
-    """A loss that the registry can make again, from its name and plain parameters."""
-    fn = value.fn if isinstance(value, Loss) else value
-    fn, params = (fn.func, fn.keywords) if isinstance(fn, partial) and not fn.args else (fn, {})
-    name = _name(value)
-    if name not in list_losses() or get_loss(name).fn is not fn:
-        return None
-    if isinstance(value, Loss) and value.link != get_loss(name).link:
-        return None
-    return {"loss": name, "with": to_json(params)}
+def _registered(loss: Loss) -> dict[str, Any] | None:
+    """A loss that the registry can make again, as its name there and its parameters."""
+    fn, params = loss.fn, {}
+    if isinstance(fn, partial) and not fn.args:
+        params, fn = fn.keywords, fn.func
+    for name in list_losses():
+        if get_loss(name).fn is fn and get_loss(name).link == loss.link:
+            return {"loss": name, "with": {key: to_json(own) for key, own in params.items()}}
+    return None
