@@ -7,10 +7,11 @@ import pandas as pd
 
 from .learners.linear import LinearModel
 from .learners.spline import SplineModel
-from .model import Ensemble, by_row
+from .model import Ensemble, Round, Term, by_row
 from .tables.categories import Categories
+from .tables.quantities import Quantity
 from .tasks import Estimator
-from .trees.forest import Forest, TreeModel
+from .trees.forest import TreeModel
 
 
 class Inspection(Estimator):
@@ -41,25 +42,30 @@ class Inspection(Estimator):
     def feature_tables_(self) -> dict[Any, pd.DataFrame]:
         """A stump ensemble as one table per feature in use. Their sum plus `init_` is the model.
 
-        A table has one column per output. Its index holds intervals, or a categorical feature's
-        levels, and NaN for a missing value.
+        A table has one column per output. Its index holds intervals of numbers or times, or a
+        categorical feature's levels, and last NaN for a missing value.
         """
         self._check_fitted()
-        ensemble, encoding = self.ensemble_, self.encoding_
+        ensemble, source = self.ensemble_, self._source
         if not self._reads_codes or any(len(term.model.nodes) > 3 for term in ensemble.terms):
             raise AttributeError("feature_tables_ exists for stumps only.")
-        forests = [forest for _, forest in ensemble.collapsed]
-        used = np.unique([column for forest in forests for column in forest.features]).astype(int)
-        tables = {}
-        for feature in np.unique(self._source[used]).tolist() or [0]:
-            columns = np.flatnonzero(self._source == feature)
-            index, values = _levels(encoding.coders[feature], forests, columns)
-            grid = np.full((len(index), len(self._source)), np.nan)
-            grid[:, columns] = values
-            effect = ensemble.predict(grid) - ensemble.start
-            # Each table repeats what the others add for a missing value; only the first keeps it.
-            effect -= effect[-1] * bool(tables)
-            tables[(encoding.names or range(feature + 1))[feature]] = pd.DataFrame(effect, index)
+        stumps: dict[int, list[Term]] = {}
+        for term in ensemble.terms:
+            if term.model.feature is not None:
+                stumps.setdefault(int(source[term.model.feature]), []).append(term)
+        # What belongs to no feature goes into the first table.
+        unsplit = [term for term in ensemble.terms if term.model.feature is None]
+        level = ensemble.constant - ensemble.start
+        tables: dict[Any, pd.DataFrame] = {}
+        for feature in sorted(stumps) or [0]:
+            terms = stumps.get(feature, [])
+            index, values = _levels(self.encoding_.coders[feature], terms)
+            grid = np.full((len(index), len(source)), np.nan)
+            grid[:, source == feature] = values
+            effect = Ensemble(level, ensemble.axes, (Round((*terms, *unsplit)),)).predict(grid)
+            names = self.encoding_.names
+            tables[names[feature] if names else feature] = pd.DataFrame(effect, index)
+            level, unsplit = 0 * level, []
         return tables
 
     @property
@@ -97,13 +103,13 @@ class Inspection(Estimator):
         return table[0] if len(table) == 1 else table
 
 
-def _levels(coder: Any, forests: list[Forest], columns: np.ndarray) -> tuple[Any, np.ndarray]:
-    """Labels for all that stumps can tell apart in a feature, and an encoded row for each."""
+def _levels(coder: Categories | Quantity, stumps: list[Term]) -> tuple[Any, np.ndarray]:
+    """Labels for all that these stumps tell apart in their feature, and an encoded row for each."""
     if isinstance(coder, Categories):
         return [*coder.levels, np.nan], coder.codes(np.append(range(len(coder.levels)), np.nan)).T
-    edges = np.unique([np.inf, *(e for own in forests for e in own.bins.edges[columns[0]])])
-    intervals = pd.IntervalIndex.from_breaks([-np.inf, *edges])
-    return intervals.insert(len(edges), np.nan), np.append(edges, np.nan)[:, None]
+    cuts = sorted({term.model.threshold for term in stumps} - {None, np.inf})
+    intervals = pd.IntervalIndex.from_breaks(coder.breaks(np.array(cuts)))
+    return intervals.insert(len(intervals), np.nan), np.array([*cuts, np.inf, np.nan])[:, None]
 
 
 def _use_of_features(model: Any, n_features: int) -> np.ndarray:

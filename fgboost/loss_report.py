@@ -1,7 +1,7 @@
 """Tell the author of a loss what was derived from it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from .style import GREY, PALETTE, plain
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Line = Callable[[float], tuple[np.ndarray, np.ndarray]]
+Line = Callable[[float], np.ndarray]
 _GRID = np.linspace(-4, 4, 81)  # in natural lengths around the start
 
 
@@ -58,30 +58,37 @@ class LossReport:
         return "\n".join(f"{label:<10}{text}" for label, text in lines.items())
 
     def plot(self, row: int | None = None, output: int = 0, ax: "Axes | None" = None) -> "Axes":
-        """The loss and the pseudo-residual as one row's prediction moves, by default a middling row's."""
+        """The loss and the pseudo-residual as one row's prediction moves.
+
+        The default row has a middling target. The pseudo-residual has its own axis, on the right.
+        """
         from .plots import new_axes
 
         objective, start = self.objective, self.geometry.start
         y = objective.rows.y
         row = int(np.argsort(y.reshape(len(y), -1)[:, 0])[len(y) // 2]) if row is None else row
-        grid = start[output] + np.linspace(-3, 3, 301) * self.geometry.length[output]
+        ends = [start[output]]
+        if y.ndim == 1 and len(start) == 1 and objective.loss.link in ("identity", "sort"):
+            ends.append(y[row])
+        margin = 3 * self.geometry.length[output]
+        grid = np.linspace(min(ends) - margin, max(ends) + margin, 301)
         pred, curves = objective.constant(start), []
         for value in grid:
             pred[output, row] = value
             losses, residual = objective.per_row(pred)
             curves.append((losses.sum() if self.is_coupled else losses[row], residual[output, row]))
-        losses, residual = np.array(curves).T
-        losses -= np.nanmin(losses) * self.is_coupled
+        weight = 1.0 if objective.rows.weight is None else objective.rows.weight[row]
+        losses, residual = np.array(curves).T / weight
+        residual[~np.isfinite(losses)] = np.nan
+
         ax = ax or new_axes()
-        ax.axhline(0, color=GREY, linewidth=0.6)
-        ax.plot(grid, losses, color=PALETTE[0], label="loss")
-        ax.plot(grid, residual, color=PALETTE[3], linestyle="--", label="pseudo-residual")
-        ax.set(
-            xlabel="raw prediction",
-            ylabel="value",
-            title=plain(f"{self.name} at y = {np.round(y[row], 4)}"),
-        )
-        ax.legend(frameon=False)
+        ax.plot(grid, losses, color=PALETTE[0])
+        ax.set(xlabel="raw prediction", title=plain(f"{self.name} at y = {np.round(y[row], 4)}"))
+        ax.set_ylabel("loss of all rows" if self.is_coupled else "loss", color=PALETTE[0])
+        right = ax.twinx()
+        right.plot(grid, residual, color=PALETTE[3], linestyle="--")
+        right.axhline(0, color=GREY, linewidth=0.6)
+        right.set_ylabel("pseudo-residual (dashed)", color=PALETTE[3])
         return ax
 
 
@@ -97,21 +104,25 @@ def check_loss(
     """Analyse a loss on a target, as a fit would. Print the result, or call its `plot`."""
     rows = Rows.checked(len(y), y, sample_weight, offset, data, groups)
     _, rows = drop_weightless(rows.y.reshape(len(rows), -1), rows)
-    objective, geometry = analyse(as_loss(loss), rows)
+    loss = as_loss(loss)
+    if loss.link == "softmax" and loss.n_outputs == rows.y.ndim == 1:  # y holds class numbers
+        loss = replace(loss, n_outputs=max(2, int(rows.y.max()) + 1))
+    objective, geometry = analyse(loss, rows)
     origin = scattered(objective, geometry.start, geometry.length)
     heading = geometry.length[:, None] * np.random.default_rng(0).normal(size=origin.shape)
 
-    def line(distance: float) -> tuple[np.ndarray, np.ndarray]:
-        """Losses and slopes along one random line: per row, or in total if rows are coupled."""
+    def line(distance: float) -> np.ndarray:
+        """Slopes along one random line: per row, or in total if rows are coupled."""
         losses, residual = objective.per_row(aligned_copy(origin + distance * heading))
         slopes = np.where(np.isfinite(losses), -(residual * heading).sum(axis=0), np.nan)
-        return (losses.sum()[None], slopes.sum()[None]) if geometry.is_coupled else (losses, slopes)
+        return slopes.sum(keepdims=True) if geometry.is_coupled else slopes
 
     with np.errstate(all="ignore"):
-        slopes = np.array([line(distance)[1] for distance in _GRID])
-        rounding = 1e-9 * (np.abs(slopes[1:]) + np.nanmean(np.abs(line(0)[1])))
+        slopes = np.array([line(distance) for distance in _GRID])
+        rounding = 1e-9 * (np.abs(slopes[1:]) + np.nanmean(np.abs(line(0))))
         is_convex = not (np.diff(slopes, axis=0) < -rounding).any()
-        is_smooth, error = not _has_kink(line, slopes), _gradient_error(line)
+        is_smooth = not _has_kink(line, slopes)
+        error = _gradient_error(objective, origin, heading, geometry.is_coupled)
     start = by_row(geometry.start[None])[0]
     direction = ["newton" if suits else "gradient" for suits in geometry.suits_newton]
     facts = is_smooth, is_convex, geometry.is_coupled, error, direction
@@ -120,14 +131,14 @@ def check_loss(
 
 def _has_kink(line: Line, slopes: np.ndarray) -> bool:
     """Close in on the sharpest bends. At a kink, the slope's jump outlasts any zoom."""
-    scale = np.abs(slopes[1:-1]) + np.nanmean(np.abs(line(0)[1]))
+    scale = np.abs(slopes[1:-1]) + np.nanmean(np.abs(line(0)))
     bends = np.nan_to_num(np.abs(np.diff(slopes, 2, axis=0)) / scale, posinf=0)
     for place in np.argsort(-bends, axis=None)[:8]:
         step, row = np.unravel_index(place, bends.shape)
         low, high = _GRID[step], _GRID[step + 2]
         for _ in range(30):
             grid = np.linspace(low, high, 6)
-            fine = np.abs(np.diff([line(distance)[1][row] for distance in grid], 2))
+            fine = np.abs(np.diff([line(distance)[row] for distance in grid], 2))
             sharpest = int(np.argmax(fine))
             low, high = grid[sharpest], grid[sharpest + 2]
         if fine[sharpest] > 1e-6 * scale[step, row] and np.isfinite(fine).all():
@@ -135,10 +146,20 @@ def _has_kink(line: Line, slopes: np.ndarray) -> bool:
     return False
 
 
-def _gradient_error(line: Line, step: float = 1e-6) -> float:
+def _gradient_error(
+    objective: Objective, origin: np.ndarray, heading: np.ndarray, is_coupled: bool
+) -> float:
+    step = np.copysign(np.maximum(1e-6 * np.abs(heading), 8 * np.spacing(np.abs(origin))), heading)
     errors = []
-    for distance in (-0.3, 0.0, 0.3):  # the median discounts a line that straddles a kink
-        slopes = line(distance)[1]
-        measured = (line(distance + step)[0] - line(distance - step)[0]) / (2 * step)
-        errors.append(np.nansum(np.abs(measured - slopes)) / (np.nansum(np.abs(slopes)) or 1))
+    for distance in (-0.3, 0.0, 0.3):  # the median discounts a step that straddles a kink
+        middle = origin + distance * heading
+        points = [aligned_copy(middle + sign * step) for sign in (-1, 0, 1)]
+        (before, _), (_, residual), (after, _) = map(objective.per_row, points)
+        # The step as it came out after rounding, which matters far from zero.
+        expected = -(residual * (points[2] - points[0])).sum(axis=0)
+        gap = after - before - expected
+        gap, expected = gap[np.isfinite(gap)], expected[np.isfinite(gap)]
+        if is_coupled:
+            gap, expected = gap.sum(), expected.sum()
+        errors.append(np.abs(gap).sum() / (np.abs(expected).sum() or 1))
     return float(np.median(errors))

@@ -111,6 +111,8 @@ class _Sum(NamedTuple):
 
     def predict(self, X: np.ndarray, n_threads: int) -> np.ndarray:
         total = np.zeros(len(X))
+        if not len(X):  # which scikit-learn's regressors refuse
+            return total
         for model, scale in zip(self.models, self.scales, strict=True):
             total += scale * np.asarray(model.predict(X), np.float64).reshape(-1)
         return total

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import pickle
 import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from joblib import wrap_non_picklable_objects
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.multiclass import check_classification_targets
@@ -25,10 +27,24 @@ from .objective.rows import numbers, per_row, refuse_rows
 from .tables import Encoding
 
 _MOST_CLASSES = 1_000
+_MAY_HOLD_FUNCTIONS = (
+    *("loss", "optimizer", "learning_rate", "model"),
+    *("loss_", "learning_rate_", "_apply"),
+)
+
+
+class _ByValue(dict):
+    """Pickles the code of the functions in it, for those that have no importable name."""
+
+    def __reduce__(self) -> Any:
+        return wrap_non_picklable_objects(dict(self), keep_wrapper=False).__reduce__()
+
+    def __deepcopy__(self, memo: dict) -> dict:
+        return copy.deepcopy(dict(self), memo)
 
 
 class Estimator(BaseEstimator):
-    """Subclasses supply a way to fit (`_raw`) and a task (`_learn_target`, `_target`, `_decode`)."""
+    """Subclasses supply a model (`_raw`) and a task (`_learn_target`, `_target`, `_decode`)."""
 
     loss: Any
     encoding_: Encoding
@@ -106,7 +122,7 @@ class Estimator(BaseEstimator):
         """A copy to fit, whose results are taken over only if all goes well."""
         draft = copy.copy(self)
         yield draft
-        vars(self).update(vars(draft))
+        self.__dict__.update(vars(draft))
 
     def _adopt(self, loss: Loss, encoding: Encoding) -> None:
         self.loss_, self.link_, self.n_outputs_ = loss, loss.link, loss.n_outputs
@@ -122,6 +138,17 @@ class Estimator(BaseEstimator):
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain pickle refuses lambdas, and the closures that make up optax's optimisers."""
+        state = dict(super().__getstate__())
+        nameless = [name for name in _MAY_HOLD_FUNCTIONS if not _pickles(state.get(name))]
+        by_value = _ByValue({name: state.pop(name) for name in nameless})
+        return state | {"_by_value": by_value} if by_value else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        by_value = state.pop("_by_value", {})
+        super().__setstate__(state | by_value)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "encoding_" in vars(self)
@@ -163,7 +190,9 @@ class Classification(ClassifierMixin, Estimator):
         seen = np.concatenate([part for part in parts if len(part)] or parts)
         check_classification_targets(seen[:20] if seen.dtype.kind != "f" else np.repeat(seen, 3))
         classes = np.unique(seen)
-        if len(classes) < 2:
+        if len(classes) == 0:
+            raise ValueError("y has no rows. Pass at least one row of each of two classes.")
+        if len(classes) == 1:
             raise ValueError(f"y has only one class ({classes.tolist()}). A classifier needs two.")
         if len(classes) > _MOST_CLASSES:
             raise ValueError(
@@ -218,12 +247,22 @@ def with_defaults(function: Any, **changes: Any) -> Any:
     return twin
 
 
+def _pickles(value: Any) -> bool:
+    try:
+        pickle.dumps(value)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
+    return True
+
+
 def _as_it_is(model: Estimator, raw: np.ndarray) -> np.ndarray:
     return raw
 
 
 def _labels(y: Any, warn: bool) -> np.ndarray:
     labels = np.asarray(y)
+    if not labels.dtype.isnative:  # which pandas cannot hash
+        labels = labels.astype(labels.dtype.newbyteorder())
     labels = per_row("y", column_or_1d(labels, warn=warn), len(labels))
     refuse_rows(pd.isna(labels), labels, "y is missing (NaN)", "Drop such rows.")
     if labels.dtype == object:

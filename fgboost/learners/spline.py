@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.interpolate import BSpline
 
 from ..checks import check_number, check_whole
@@ -64,14 +63,37 @@ class Spline(PreparedLearner):
         return SplineFitter(X, context.weight, n_basis, self.df)
 
 
+class _Basis:
+    """The B-splines of one feature. One with few values, such as a dummy, takes a byte per row."""
+
+    def __init__(self, column: np.ndarray, n_basis: int) -> None:
+        self.range = float(column.min()), float(column.max())
+        self.index: np.ndarray | None = None
+        if len(values := np.unique(column)) <= 256:
+            column, self.index = values, np.searchsorted(values, column).astype(np.uint8)
+        place = _place(column, *self.range, n_basis)
+        self.design = BSpline.design_matrix(place, _knots(n_basis), _DEGREE)
+        if self.index is not None:
+            self.design = self.design.toarray()
+        self.transposed = self.design.T
+
+    def cross(self, residual: np.ndarray) -> np.ndarray:
+        return self.transposed @ self._pooled(residual)
+
+    def gram(self, weight: np.ndarray) -> np.ndarray:
+        gram = self.transposed * self._pooled(weight) @ self.design
+        return gram.toarray() if self.index is None else gram
+
+    def times(self, coef: np.ndarray) -> np.ndarray:
+        return self.design @ coef if self.index is None else (self.design @ coef)[self.index]
+
+    def _pooled(self, per_row: np.ndarray) -> np.ndarray:
+        return per_row if self.index is None else np.bincount(self.index, per_row)
+
+
 class SplineFitter:
     def __init__(self, X: np.ndarray, weight: np.ndarray | None, n_basis: int, df: float) -> None:
-        self.ranges = list(zip(X.min(axis=0).tolist(), X.max(axis=0).tolist(), strict=True))
-        self.designs = [
-            BSpline.design_matrix(_place(column, *span, n_basis), _knots(n_basis), _DEGREE)
-            for column, span in zip(X.T, self.ranges, strict=True)
-        ]
-        self.stacked = sparse.hstack(self.designs, format="csr").T
+        self.bases, self.n_rows = [_Basis(column, n_basis) for column in X.T], len(X)
         second_differences = np.diff(np.eye(n_basis), 2, axis=0)
         self.roughness = second_differences.T @ second_differences
         self.smoothing = self._smoothing_for(df, self._grams(weight))
@@ -79,9 +101,9 @@ class SplineFitter:
 
     def _grams(self, weight: np.ndarray | None) -> np.ndarray:
         """Per feature, the Gram matrix for weights scaled to sum to one."""
-        n_rows = self.stacked.shape[1]
-        share = np.full(n_rows, 1 / n_rows) if weight is None else weight / (weight.sum() or 1)
-        return np.array([(design.T * share @ design).toarray() for design in self.designs])
+        weight = np.ones(self.n_rows) if weight is None else weight
+        share = weight / (weight.sum() or 1)
+        return np.array([basis.gram(share) for basis in self.bases])
 
     def _smoothing_for(self, df: float, grams: np.ndarray) -> np.ndarray:
         """The penalty at which each feature's hat matrix has trace `df`, by bisection."""
@@ -100,19 +122,15 @@ class SplineFitter:
             self._last = problem.weight, grams, _inverse(grams + self.smoothing * self.roughness)
         _, grams, inverses = self._last
         total = len(residual) if weight is None else weight.sum() or 1
-        cross = (self.stacked @ residual).reshape(len(grams), -1) / total
+        cross = np.array([basis.cross(residual) for basis in self.bases]) / total
         coefs = np.einsum("jab,jb->ja", inverses, cross)
-        pulls, energies = (
-            (coefs * cross).sum(axis=1),
-            np.einsum("ja,jab,jb->j", coefs, grams, coefs),
-        )
+        pulls = (coefs * cross).sum(axis=1)
+        energies = np.einsum("ja,jab,jb->j", coefs, grams, coefs)
         gains = 2 * pulls - energies
         best = int(np.argmax(gains >= gains.max() - 1e-8 * abs(gains.max())))
-        coef, unit = coefs[best].copy(), total * problem.row_weight
-        model = SplineModel(best, *self.ranges[best], coef)
-        return Fit(
-            model, unit * pulls[best], unit * energies[best], lambda: self.designs[best] @ coef
-        )
+        basis, coef, unit = self.bases[best], coefs[best].copy(), total * problem.row_weight
+        model = SplineModel(best, *basis.range, coef)
+        return Fit(model, unit * pulls[best], unit * energies[best], lambda: basis.times(coef))
 
 
 def _inverse(matrices: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .categories import Categories
-from .column import CODE, NUMBER, TEXT, Column
+from .column import CODE, DATE, NUMBER, TEXT, ZONED_DATE, Column
 from .dense import Imputation, Output, expand, layout, learn_imputation, refuse_infinity
 from .quantities import Quantity, as_floats
 from .state import read_state, write_state
@@ -80,6 +80,14 @@ class Encoding:
             return magnitudes
         refuse_infinity(np.isinf(magnitudes).any(axis=0), self._labels)
         return expand(magnitudes, self._dense_layout)
+
+    def values(self, X: Any, j: int) -> np.ndarray:
+        """Input column j for display: numbers, dates, durations in days, or places in `levels`."""
+        table, coder = self._match(X), self.coders[j]
+        column = self._column(table, j)
+        if column is None:
+            return np.full(table.n_rows, np.nan)
+        return column.values if coder.kind in (DATE, ZONED_DATE) else coder.magnitude(column)
 
     @property
     def n_features(self) -> int:

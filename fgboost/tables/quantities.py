@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 
-from .column import NUMBER, Column
+from .column import DURATION, NUMBER, ZONED_DATE, Column
 
 EXACT = 2**53  # float64 holds every integer below this
 SAMPLED_KNOTS = 4096
@@ -33,6 +34,21 @@ class Quantity:
         """The number itself; a time in days."""
         floats = _blank(_ticks(column.values, self.unit).astype(np.float64, copy=False), column)
         return floats if self.kind == NUMBER else floats / TICKS_PER_DAY[self.unit]
+
+    def breaks(self, cuts: np.ndarray) -> pd.Index:
+        """Cuts between `ordinal` values, in the column's own terms and with outermost bounds."""
+        if self.knots:
+            place = np.clip(cuts, 0, len(self.knots) - 1).astype(int)
+            gaps = np.array([b - a for a, b in pairwise(self.knots)] + [1], np.float64)
+            beyond = np.floor((cuts - place) * np.where(cuts < 0, 1, gaps[place]))
+            cuts = np.array([self.knots[i] + int(b) for i, b in zip(place, beyond, strict=True)])
+        if self.kind == NUMBER:
+            return pd.Index([-np.inf, *cuts, np.inf], np.float64)
+        dtype = f"{'m' if self.kind == DURATION else 'M'}8[{self.unit}]"
+        ticks = [int(cut // 1) for cut in cuts]
+        limit = 106_000 * TICKS_PER_DAY[self.unit]  # 290 years, which nanoseconds can still count
+        bounds = pd.Index(np.array([min([-limit, *ticks]), *ticks, max([limit, *ticks])], dtype))
+        return bounds.tz_localize("UTC") if self.kind == ZONED_DATE else bounds
 
 
 def as_floats(values: np.ndarray) -> np.ndarray:
