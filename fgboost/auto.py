@@ -4,7 +4,8 @@ Short trials at a high rate show which kind of tree suits the table, and how lon
 function space pays (rate × rounds). The final fit walks that path on all rows, in finer steps.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,9 @@ _OTHER_TRIAL_ROUNDS = 800  # a stump or a spline does far less in a round than a
 _FINAL_ROUNDS = 700
 _FINER = 2.5, 10  # final rounds per trial round, at least and at most
 _LONGER = 1.4  # finer steps and more rows both overfit later
+_STEEP = 0.05  # of the drop in held-out loss, lost again by going on too long
+_CAREFUL_RATE = 0.05
+_STIFFER = 4
 _MOST_ROUNDS = 5_000
 
 
@@ -69,7 +73,8 @@ class Trial:
             self.held_out.append(HeldOut(state, *fold.held_out, self.booster.n_threads))
         self.cluster = self.held_out[0].objective.cluster
         self.best_losses = self._row_losses()
-        self.best = Record(self._total(self.best_losses), plan.learning_rate)
+        self.loss = self._total(self.best_losses)
+        self.best = Record(self.loss, plan.learning_rate)
 
     def run(self, limit: float) -> "Trial":
         """Go on up to round `limit`. Looks at the held-out rows grow rarer as the fit slows."""
@@ -82,9 +87,16 @@ class Trial:
             self.round += count
             self.tick(count)
             losses = self._row_losses()
-            if self.best.is_beaten(self.round, self._total(losses)):
+            self.loss = self._total(losses)
+            if self.best.is_beaten(self.round, self.loss):
                 self.best_losses = losses
         return self
+
+    def best_plan(self) -> Plan:
+        return self.plan._replace(n_rounds=self.best.round)
+
+    def overfits_steeply(self) -> bool:
+        return not self.loss - self.best.loss <= _STEEP * (self.best.first_loss - self.best.loss)
 
     def beats(self, other: "Trial") -> bool:
         """Whether the held-out rows prefer this plan by more than chance would explain."""
@@ -113,20 +125,25 @@ def choose_plan(
         return given.completed()._replace(n_rounds=100)
     with progress_bar(verbose, "Choosing the rounds", None) as bar:
 
-        def quick_trial(learner: Any) -> Trial:
-            plan = given._replace(learning_rate=_TRIAL_RATE).completed(learner)
+        def trial(learner: Any, rate: Any = _TRIAL_RATE) -> Trial:
+            plan = given._replace(learning_rate=rate).completed(learner)
             return Trial(plan, begin, folds, bar.update)
 
-        winner = _race(quick_trial) if is_word(given.learner, "tree") else None
-        if is_word(given.learning_rate, "auto"):
-            trial = winner or quick_trial(None)
-            limit = _TRIAL_ROUNDS if winner else _OTHER_TRIAL_ROUNDS
-            return _in_finer_steps(trial.run(_budget(trial) * limit))
-        plan = given.completed(winner and winner.plan.learner)
-        if stops_itself:
-            return plan._replace(n_rounds=_MOST_ROUNDS)
-        trial = Trial(plan, begin, folds, bar.update).run(_MOST_ROUNDS)
-        return plan._replace(n_rounds=trial.best.round)
+        winner = _race(trial) if is_word(given.learner, "tree") else None
+        tree = winner and winner.plan.learner
+        if not is_word(given.learning_rate, "auto"):
+            if stops_itself:
+                return given.completed(tree)._replace(n_rounds=_MOST_ROUNDS)
+            return trial(tree, given.learning_rate).run(_MOST_ROUNDS).best_plan()
+
+        quick = winner or trial(None)
+        quick.run(_budget(quick) * (_TRIAL_ROUNDS if winner else _OTHER_TRIAL_ROUNDS))
+        if not quick.overfits_steeply():
+            return _in_finer_steps(quick)
+        # Near a cliff the end of the path must be measured, and a stiffer tree may keep off it.
+        stiffer = [clone(tree).set_params(l2=_STIFFER * tree.l2)] if tree else []
+        careful = (trial(own, _CAREFUL_RATE).run(_FINAL_ROUNDS) for own in (*stiffer, tree))
+        return _best(careful).best_plan()
 
 
 def _budget(trial: Trial) -> float:
@@ -134,16 +151,13 @@ def _budget(trial: Trial) -> float:
     return float(np.clip((4 / len(trial.states[0].run.axes)) ** 0.5, 0.3, 1))
 
 
-def _race(quick_trial: Callable[[Any], Trial]) -> Trial:
-    def entrant(tree: Tree) -> Trial:
-        trial = quick_trial(clone(tree))
-        return trial.run(_budget(trial) * _RACE_ROUNDS)
+def _race(trial: Callable[[Any], Trial]) -> Trial:
+    entrants = (trial(clone(tree)) for tree in _TREES)
+    return _best(own.run(_budget(own) * _RACE_ROUNDS) for own in entrants)
 
-    winner = entrant(_TREES[0])
-    for tree in _TREES[1:]:
-        if (rival := entrant(tree)).beats(winner):
-            winner = rival
-    return winner
+
+def _best(trials: Iterable[Trial]) -> Trial:
+    return reduce(lambda best, rival: rival if rival.beats(best) else best, trials)
 
 
 def _in_finer_steps(trial: Trial) -> Plan:

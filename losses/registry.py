@@ -20,6 +20,7 @@ class _Entry(NamedTuple):
 
 
 _REGISTRY: dict[str, _Entry] = {}
+_MARK = "_fgboost_entry"
 
 
 def register_loss(
@@ -48,6 +49,9 @@ def register_loss(
     if name in _REGISTRY and _REGISTRY[name].is_built_in and not (is_ours and name == loss.name):
         raise ValueError(f"{name!r} is a built-in loss. Register yours under another name=.")
     _REGISTRY[name] = _Entry(loss, count_outputs, is_ours and name == loss.name)
+    is_ours_renamed = is_ours and name != loss.name
+    if inspect.isfunction(fn) and not is_ours_renamed:
+        vars(fn)[_MARK] = _REGISTRY[name]  # so that its link travels with it to other processes
     return fn
 
 
@@ -82,10 +86,14 @@ def _find(loss: LossLike) -> _Entry:
     if isinstance(loss, Loss):
         return _Entry(loss, None, False)
     if not isinstance(loss, str):
-        registered = (entry for entry in list(_REGISTRY.values()) if entry.loss.fn is loss)
+        known = [getattr(loss, _MARK, None), *_REGISTRY.values()]
+        registered = (entry for entry in known if entry and entry.loss.fn is loss)
         return next(registered, None) or _Entry(Loss(loss), None, False)
     if loss not in _REGISTRY:
         near = difflib.get_close_matches(loss.lower(), _REGISTRY, cutoff=0.5)
         hint = f"Did you mean {' or '.join(map(repr, near))}? " if near else ""
-        raise ValueError(f"Unknown loss {loss!r}. {hint}Known: {', '.join(list_losses())}.")
+        raise ValueError(
+            f"Unknown loss {loss!r}. {hint}Known: {', '.join(list_losses())}. (Other processes do "
+            "not know a name that you registered: give them the function itself.)"
+        )
     return _REGISTRY[loss]

@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import multiprocessing
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
@@ -11,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import psutil
 
 THREADS = 2
 DOCS = Path(__file__).parents[2] / "docs"
@@ -67,6 +70,26 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = work()
     return time.perf_counter() - start, result
+
+
+def peak_megabytes(work: Callable[[], Any]) -> tuple[float, float]:
+    """Seconds, and how far the resident memory rose meanwhile."""
+    process, is_done = psutil.Process(), threading.Event()
+    used = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not is_done.wait(0.002):
+            used.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    seconds, _ = timed(work)
+    is_done.set()
+    return seconds, (max(used) - used[0]) / 1e6
+
+
+def in_new_process(function: Callable, *args: Any) -> Any:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, args)
 
 
 def race(runners: dict[str, Callable[[], Any]], repeats: int) -> tuple[dict, dict]:

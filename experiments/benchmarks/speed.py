@@ -1,22 +1,21 @@
 """Time, test error and peak memory, beside XGBoost, LightGBM, CatBoost and scikit-learn."""
 
 import argparse
-import multiprocessing
 import os
 import re
 import tempfile
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import psutil
 from harness import (
     THREADS,
     arguments,
     as_codes,
+    in_new_process,
+    peak_megabytes,
     publish,
     race,
     real_table,
@@ -72,26 +71,11 @@ WORKS = [
 ]
 
 
-def in_new_process(function: Callable, *args: Any) -> Any:
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, args)
-
-
 def measure_fit(library: str, work: Work, folder: Any) -> tuple[float, float]:
     """Seconds, and peak megabytes above those in use with the data and the library loaded."""
     X, y, *_ = work.data(folder)
     make(library, work.loss, 2, work.depth).fit(X[:500], y[:500])
-    process, is_done = psutil.Process(), threading.Event()
-    used = [process.memory_info().rss]
-
-    def watch() -> None:
-        while not is_done.wait(0.002):
-            used.append(process.memory_info().rss)
-
-    threading.Thread(target=watch).start()
-    seconds, _ = timed(partial(make(library, *work[1:]).fit, X, y))
-    is_done.set()
-    return seconds, (max(used) - used[0]) / 1e6
+    return peak_megabytes(partial(make(library, *work[1:]).fit, X, y))
 
 
 def fit(args: argparse.Namespace) -> None:

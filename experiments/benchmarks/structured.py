@@ -1,0 +1,140 @@
+"""Losses with several outputs or coupled rows: Gaussian, softmax and Cox, beside their peers."""
+
+import argparse
+import re
+from collections.abc import Iterator
+from functools import partial
+
+import lightgbm
+import ngboost
+import numpy as np
+import xgboost
+from harness import THREADS, arguments, as_codes, publish, race, real_table, splits, synthetic
+from scipy import stats
+from sklearn.metrics import log_loss
+from sklearn.tree import DecisionTreeRegressor
+
+import fgboost as fg
+
+# NGBoost's test negative log-likelihoods, as quoted by Matsubara (2024)
+PUBLISHED = {
+    "concrete": 3.04,
+    "energy": 0.60,
+    "kin8nm": -0.49,
+    "power": 2.79,
+    "protein": 2.81,
+    "wine_red": 0.91,
+    "yacht": 0.20,
+}
+SHARED = {"learning_rate": 0.1, "n_jobs": THREADS}
+
+
+def published_splits(n_rows: int, count: int) -> Iterator[list[np.ndarray]]:
+    rng = np.random.RandomState(1)
+    for _ in range(count):
+        yield np.split(rng.choice(range(n_rows), n_rows, replace=False), [round(0.9 * n_rows)])
+
+
+def normal_loss(y: np.ndarray, mean: np.ndarray, deviation: np.ndarray) -> float:
+    return float(-stats.norm.logpdf(y, mean, deviation).mean())
+
+
+def likelihood(args: argparse.Namespace) -> None:
+    rows = []
+    for name in filter(partial(re.search, args.only), PUBLISHED):
+        frame, y = real_table(args.data, name)
+        X, losses = as_codes(frame), []
+        for train, test in published_splits(len(y), 5 if name == "protein" else 20):
+            model = fg.BoostingRegressor("gaussian", n_jobs=THREADS).fit(X[train], y[train])
+            losses.append(normal_loss(y[test], *model.predict(X[test]).T))
+        rows.append([name, np.mean(losses), PUBLISHED[name]])
+    rows.append(["mean", *np.mean([row[1:] for row in rows], axis=0)])
+    columns = "test negative log-likelihood", "fgboost", "NGBoost, published"
+    rows = [[name, f"{ours:.2f}", f"{theirs:.2f}"] for name, ours, theirs in rows]
+    publish("likelihood", [dict(zip(columns, row, strict=True)) for row in rows], args)
+
+
+def contest(work: str, seconds: dict, losses: dict) -> list[dict]:
+    return [
+        {
+            "work": work,
+            "library": name,
+            "seconds": seconds[name],
+            "time / fgboost's": seconds[name] / seconds["fgboost"],
+            "test loss": f"{losses[name]:.4f}",
+        }
+        for name in seconds
+    ]
+
+
+def gaussian(args: argparse.Namespace) -> list[dict]:
+    frame, y = real_table(args.data, "power")
+    X, (train, test) = as_codes(frame), next(published_splits(len(y), 1))
+    ours = fg.BoostingRegressor("gaussian", fg.Tree(3), 500, 0.04, n_jobs=THREADS)
+
+    def fit_ngboost() -> ngboost.NGBRegressor:
+        tree = DecisionTreeRegressor(max_depth=3)
+        model = ngboost.NGBRegressor(Base=tree, n_estimators=500, learning_rate=0.04, verbose=False)
+        return model.fit(X[train], y[train])
+
+    runners = {"fgboost": partial(ours.fit, X[train], y[train]), "NGBoost": fit_ngboost}
+    seconds, models = race(runners, args.repeats)
+    theirs = models["NGBoost"].pred_dist(X[test]).params
+    losses = {
+        "fgboost": normal_loss(y[test], *ours.predict(X[test]).T),
+        "NGBoost": normal_loss(y[test], theirs["loc"], theirs["scale"]),
+    }
+    return contest("Gaussian, power, 500 rounds, depth 3", seconds, losses)
+
+
+def softmax(args: argparse.Namespace) -> list[dict]:
+    frame, labels = real_table(args.data, "letter")
+    X, y = as_codes(frame), np.unique(labels, return_inverse=True)[1]
+    train, test = next(splits(len(y), 1, args.seed))
+    same = {"n_estimators": 100, "max_depth": 6, **SHARED}
+    models = {
+        "fgboost": fg.BoostingClassifier("softmax", fg.Tree(6), 150, **SHARED),
+        "XGBoost": xgboost.XGBClassifier(**same),
+        "LightGBM": lightgbm.LGBMClassifier(num_leaves=64, verbose=-1, **same),
+    }
+
+    def losses() -> dict[str, float]:
+        return {name: log_loss(y[test], own.predict_proba(X[test])) for name, own in models.items()}
+
+    runners = {name: partial(own.fit, X[train], y[train]) for name, own in models.items()}
+    race(runners, 0)
+    goal = min(loss for name, loss in losses().items() if name != "fgboost")
+    stages = enumerate(models["fgboost"].staged_predict_proba(X[test]), 1)
+    rounds = next((count for count, own in stages if log_loss(y[test], own) <= goal), 150)
+    models["fgboost"].set_params(n_estimators=rounds)
+    seconds, _ = race(runners, args.repeats)
+    return contest(f"softmax, letter, {rounds} rounds against 100", seconds, losses())
+
+
+def cox(args: argparse.Namespace) -> list[dict]:
+    def survival(seed: int) -> tuple[np.ndarray, np.ndarray]:
+        (X, risk), rng = synthetic(100_000, 28, seed), np.random.default_rng(seed + 2)
+        failure, censoring = rng.exponential(np.exp(-risk / 2)), rng.exponential(2, len(X))
+        return X, np.column_stack([np.minimum(failure, censoring), failure <= censoring])
+
+    (X, y), (X_test, y_test) = survival(0), survival(1)
+    signed_times = y[:, 0] * (2 * y[:, 1] - 1)
+    ours = fg.BoostingRegressor("cox", fg.Tree(6), 100, **SHARED)
+    theirs = xgboost.XGBRegressor(objective="survival:cox", n_estimators=100, max_depth=6, **SHARED)
+    runners = {"fgboost": partial(ours.fit, X, y), "XGBoost": partial(theirs.fit, X, signed_times)}
+    seconds, models = race(runners, args.repeats)
+    loss = fg.get_loss("cox")
+    losses = {name: loss(np.log(m.predict(X_test)), y_test).mean() for name, m in models.items()}
+    return contest("Cox, 100,000 × 28, 100 rounds, depth 6", seconds, losses)
+
+
+def speed(args: argparse.Namespace) -> None:
+    works = [work for work in (gaussian, softmax, cox) if re.search(args.only, work.__name__)]
+    publish("structured", [row for work in works for row in work(args)], args)
+
+
+if __name__ == "__main__":
+    PARTS = {"speed": speed, "likelihood": likelihood}
+    ARGS = arguments(__doc__, list(PARTS))
+    for part in ARGS.parts:
+        PARTS[part](ARGS)
