@@ -47,10 +47,13 @@ class Space:
 
     def fit(self, point: Point, direction: Any, sample: np.ndarray | None, seed: int) -> list[Fit]:
         """One learner per output, fitted to that output's part of the direction."""
-        return [
-            self.fitter.fit(self.problem(point, output, residual, sample, seed + output))
+        problems = [
+            self.problem(point, output, residual, sample, seed + output)
             for output, residual in enumerate(point.residual if direction is None else direction)
         ]
+        if hasattr(self.fitter, "fit_each"):
+            return self.fitter.fit_each(problems)
+        return [self.fitter.fit(problem) for problem in problems]
 
     def move(self, point: Point, fits: Sequence[Fit], scales: Sequence[float]) -> Any:
         pred = aligned_empty(point.pred.shape)
@@ -62,8 +65,9 @@ class Space:
         """Undo, in place, a shift of all predictions that the loss cannot see, and return it."""
         if not self.geometry.ignores_shift or after is before:
             return 0.0
-        means, weight = after.pred.mean(axis=0), self.objective.rows.weight
-        mean = self.objective.mean(means if weight is None else weight * means)
+        pred, weight = after.pred, self.objective.rows.weight
+        weighted = pred.ravel() if weight is None else weight * pred.sum(axis=0)
+        mean = self.objective.mean(weighted) / len(pred)
         shift = float(self.geometry.start.mean()) - mean
         np.add(after.pred, shift, out=after.pred)
         return shift

@@ -95,6 +95,15 @@ def test_early_stopping(client, held_out):
     assert 3 < model.n_estimators_ < 300 and model.score(X, Y) > 0.85
 
 
+def test_columns_of_one_parquet_table_stay_aligned(client, tmp_path):
+    frame = pd.DataFrame(X).add_prefix("x").assign(y=Y)
+    dd.from_pandas(frame, npartitions=6).to_parquet(tmp_path)
+    stored, features = dd.read_parquet(tmp_path), ["x0", "x1", "x2"]
+    shared = fg.BoostingRegressor(n_estimators=8).fit(stored[features], stored["y"])
+    alone = fg.BoostingRegressor(n_estimators=8).fit(frame[features], Y)
+    assert_allclose(shared.predict(stored[features]).compute(), alone.predict(frame), atol=1e-6)
+
+
 def explode(block):
     raise AssertionError("the data was read")
 

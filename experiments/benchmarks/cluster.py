@@ -31,6 +31,11 @@ def fit(model: Any, read: Any, paths: list[Path]) -> Any:
     return model.fit(frame.drop(columns="y"), frame["y"])
 
 
+def persisted(paths: list[Path]) -> Any:
+    """XGBoost needs this step to keep the partitions of X and y in line."""
+    return dd.read_parquet(paths).persist()
+
+
 def on_workers(paths: list[Path]) -> Any:
     model = make("fgboost", "squared", 100, 6).set_params(n_jobs=None)
     return fit(model, dd.read_parquet, paths)
@@ -53,7 +58,7 @@ def main(args: argparse.Namespace) -> None:
         runners = {
             "fgboost, two workers": partial(on_workers, paths),
             "fgboost, one process": partial(fit, alone, pd.read_parquet, paths),
-            "xgboost.dask, two workers": partial(fit, peer, dd.read_parquet, paths),
+            "xgboost.dask, two workers": partial(fit, peer, persisted, paths),
         }
         seconds, models = race(runners, args.repeats)
         X, y = synthetic(50_000, N_FEATURES)

@@ -92,23 +92,23 @@ def softmax(args: argparse.Namespace) -> list[dict]:
     X, y = as_codes(frame), np.unique(labels, return_inverse=True)[1]
     train, test = next(splits(len(y), 1, args.seed))
     same = {"n_estimators": 100, "max_depth": 6, **SHARED}
-    models = {
-        "fgboost": fg.BoostingClassifier("softmax", fg.Tree(6), 150, **SHARED),
+    peers = {
         "XGBoost": xgboost.XGBClassifier(**same),
         "LightGBM": lightgbm.LGBMClassifier(num_leaves=64, verbose=-1, **same),
     }
-
-    def losses() -> dict[str, float]:
-        return {name: log_loss(y[test], own.predict_proba(X[test])) for name, own in models.items()}
-
-    runners = {name: partial(own.fit, X[train], y[train]) for name, own in models.items()}
-    race(runners, 0)
-    goal = min(loss for name, loss in losses().items() if name != "fgboost")
-    stages = enumerate(models["fgboost"].staged_predict_proba(X[test]), 1)
-    rounds = next((count for count, own in stages if log_loss(y[test], own) <= goal), 150)
-    models["fgboost"].set_params(n_estimators=rounds)
-    seconds, _ = race(runners, args.repeats)
-    return contest(f"softmax, letter, {rounds} rounds against 100", seconds, losses())
+    ours = fg.BoostingClassifier("softmax", fg.Tree(6), 150, **SHARED).fit(X[train], y[train])
+    error = partial(log_loss, y[test])
+    curve = [error(stage) for stage in ours.staged_predict_proba(X[test])]
+    rows = []
+    for name, peer in peers.items():
+        goal = error(peer.fit(X[train], y[train]).predict_proba(X[test]))
+        rounds = next((count for count, loss in enumerate(curve, 1) if loss <= goal), len(curve))
+        models = {"fgboost": ours.set_params(n_estimators=rounds), name: peer}
+        runners = {name: partial(own.fit, X[train], y[train]) for name, own in models.items()}
+        seconds, _ = race(runners, args.repeats)
+        losses = {name: error(own.predict_proba(X[test])) for name, own in models.items()}
+        rows += contest(f"softmax, letter, {rounds} rounds against 100", seconds, losses)
+    return rows
 
 
 def cox(args: argparse.Namespace) -> list[dict]:

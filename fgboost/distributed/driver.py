@@ -5,11 +5,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, cycle
 from typing import Any
 
+import dask
 import numpy as np
-from distributed import Client, Future, get_client, get_worker, secede, wait
+from dask.optimization import cull
+from distributed import Client, Future, futures_of, get_client, get_worker, secede, wait
 
 from ..learners import as_learner
 from ..losses import as_loss
@@ -39,7 +41,7 @@ def fit_on_cluster(model: Any, arguments: dict, eval_arguments: dict | None) -> 
             "or call .compute() on data that fits in memory."
         ) from None
 
-    parts = [client.compute(own) for own in delayed]
+    parts = [_load(client, own) for own in delayed]
     lengths = [client.gather(client.map(count_rows, own)) for own in parts]
     if not all(map(sum, lengths)):
         raise ValueError("X or eval_set has no rows, or sample_weight is zero in all of them.")
@@ -94,6 +96,30 @@ def _refuse_unsuitable(model: Any, empty: dict[str, Any]) -> None:
     if np.isfinite(objective.at(pred).loss):
         objective = undo_reduction(objective, pred) if objective.is_total else objective
         refuse_coupled(objective.loss, not is_local(objective, pred))
+
+
+def _load(client: Client, parts: list[Any]) -> list[Future]:
+    """Every round waits for the fullest worker, so partitions not yet read are dealt out evenly.
+
+    Those that are already placed, or that share work such as a shuffle, are left to Dask.
+    """
+    threads = client.nthreads()
+    seats = sorted((seat, address) for address in threads for seat in range(threads[address]))
+    hands: dict[str, list[Any]] = {}
+    for part, (_, address) in zip(parts, cycle(seats)):
+        hands.setdefault(address, []).append(part)
+    graph = dict(dask.delayed(parts).dask)
+    n_tasks = sum(len(cull(graph, [part.key for part in hand])[0]) for hand in hands.values())
+    if not hands or futures_of(parts) or n_tasks >= len(graph):
+        return client.compute(parts)
+    futures = {
+        part.key: future
+        for address, hand in hands.items()
+        for part, future in zip(
+            hand, client.compute(hand, workers=[address], allow_other_workers=True), strict=True
+        )
+    }
+    return [futures[part.key] for part in parts]
 
 
 def _assign(

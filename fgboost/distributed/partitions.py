@@ -60,7 +60,9 @@ def aligned(name: Any, column: Any, X: Any) -> Any:
 
 
 def blocks(collection: Any) -> list[Any]:
-    parts = collection.to_delayed()
+    # Dask would merge the Parquet partitions of a narrow selection, and so part y from X.
+    with dask.config.set({"optimization.tune.active": False}):
+        parts = collection.to_delayed()
     return list(parts.ravel() if isinstance(collection, da.Array) else parts)
 
 

@@ -115,6 +115,8 @@ class LeafFit(Fit):
 
 
 class Fitter(Protocol):
+    """May also have `fit_each(problems)`, if it can solve several faster than one by one."""
+
     def fit(self, problem: LeastSquares) -> Fit: ...
 
 

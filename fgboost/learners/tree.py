@@ -7,14 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..checks import check_number, check_whole
-from ..native.arrays import absolute_sum, frozen, square_sum
 from ..trees.bins import MAX_BINS, Bins
-from ..trees.forest import TreeModel
 from ..trees.grower import Grower
-from ..trees.monotone import enforce_monotone
-from ..trees.stump_sums import StumpSums
-from ..trees.workspace import MAX_LEAVES, MAX_ROWS, SETTINGS, allocate
-from .base import Context, Fit, LeafFit, LeastSquares, PreparedLearner
+from ..trees.workspace import MAX_LEAVES, MAX_ROWS, SETTINGS, allocate, by_column
+from .base import Context, PreparedLearner
+from .tree_fitters import StumpFitter, TreeFitter
 
 Monotone = Sequence[int] | Mapping[Any, int] | None
 _FEWEST_CELLS_FOR_THREADS = 30_000
@@ -74,9 +71,8 @@ class Tree(PreparedLearner):
 
         bins = Bins.learn(X, context.weight, categorical, max_bins, cluster, context.n_threads)
         codes = bins.encode(X, context.n_threads)
-        grower = Grower(
-            allocate(codes, repeats, bins.n_codes, categorical, monotone, settings), l2, cluster
-        )
+        table = codes, by_column(codes, context.n_threads), repeats, bins.n_codes
+        grower = Grower(allocate(*table, categorical, monotone, settings), l2, cluster)
         settings["feature_per_level"] = bool(self.feature_per_level)
         needs_noise = bool(l2 and categorical.any())
         is_stump = settings["max_leaves"][0] == 2 and not needs_noise
@@ -161,59 +157,3 @@ class Stump(PreparedLearner):
     def prepare(self, X: np.ndarray, context: Context) -> "TreeFitter":
         tree = Tree(1, min_samples_leaf=1, l2=0.0, max_bins=self.max_bins, monotone=self.monotone)
         return tree.prepare(X, context)
-
-
-class TreeFitter:
-    def __init__(
-        self, bins: Bins, grower: Grower, sample_weight: np.ndarray | None, needs_noise: bool
-    ) -> None:
-        self.bins, self.grower, self.needs_noise = bins, grower, needs_noise
-        self.n_rows, self.per_unit_weight = grower.cluster.sum(len(grower.work.codes)), None
-        if needs_noise and sample_weight is not None:
-            unit = min(1.0, grower.cluster.sum(sample_weight.sum()) / self.n_rows)
-            self.per_unit_weight = np.sqrt(unit / sample_weight)
-
-    def fit(self, problem: LeastSquares) -> Fit:
-        self._set_scales(problem)
-        nodes, (values, pulls, weights), leaf = self.grower.from_rows(
-            problem.residual, problem.weight, problem.sample, problem.seed
-        )
-        penalty = self.grower.l2 * problem.row_weight
-        model = TreeModel(self.bins, nodes, values.copy())
-        return LeafFit(model, pulls, weights, leaf, penalty, self._constrain)
-
-    def _set_scales(self, problem: LeastSquares) -> None:
-        total = self.grower.cluster.sum
-        weight = None if problem.weight is None else total(absolute_sum(frozen(problem.weight)))
-        size = total(absolute_sum(frozen(problem.residual)))
-        self.grower.set_scales(size, weight, problem.row_weight)
-        if self.needs_noise:
-            settings, residual = self.grower.settings, problem.residual
-            residual = residual if self.per_unit_weight is None else residual * self.per_unit_weight
-            squares = total(square_sum(frozen(residual), settings["pull_scale"]))
-            mass = self.n_rows if weight is None else weight * settings["weight_scale"]
-            settings["noise"] = squares / (mass or 1)
-
-    def _constrain(self, model: TreeModel) -> TreeModel:
-        trends = self.grower.work.monotone
-        return enforce_monotone(model, trends) if trends.any() else model
-
-
-class StumpFitter(TreeFitter):
-    """A tree fitter that is also a `Shortcut`: its sums are the root's histogram."""
-
-    def summarise(self, problem: LeastSquares) -> tuple[StumpSums, np.ndarray]:
-        self._set_scales(problem)
-        sums = StumpSums(self.grower, problem.residual, problem.weight)
-        return sums, sums.pulls
-
-    def solve(self, state: tuple[StumpSums, np.ndarray], seed: int) -> Fit:
-        sums, histogram = state
-        nodes, (values, pulls, weights) = sums.grow(histogram, seed)
-        model = TreeModel(self.bins, nodes, values)
-        pull, energy = float(values @ pulls), float(values * values @ weights)
-        return Fit(model, pull, energy, lambda: sums.predict_rows(model))
-
-    def subtract(self, state: tuple[StumpSums, np.ndarray], fit: Fit, scale: float) -> tuple:
-        sums, histogram = state
-        return sums, histogram - scale * sums.histogram_of(fit.model)

@@ -7,6 +7,10 @@ import numpy as np
 from .compiler import kernel, subroutine
 from .intrinsics import add_lanes
 
+# glibc keeps freed blocks up to the largest size it has yet seen freed, at most 32 MB. Showing
+# it one, never touched, spares every round the page faults of getting its arrays anew.
+np.empty(2**25 - 2**16, np.uint8)
+
 
 def aligned_empty(shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
     """An array that starts on a cache line, which also lets JAX use it without a copy."""

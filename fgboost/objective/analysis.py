@@ -77,7 +77,9 @@ def analyse(
 
     is_quadratic = objective.program.degree == 2 and not is_coupled
     curvature, excess = _newton_quality(objective, start, is_coupled)
-    suits_newton = (curvature > 0.02 * secant) & (is_quadratic | (excess < _MOST_NEWTON_EXCESS))
+    # Leaves of a coupled loss cannot be searched one by one, so Newton has less of a rival there.
+    most_excess = np.inf if is_quadratic else _MOST_NEWTON_EXCESS * (10 if is_coupled else 1)
+    suits_newton = (curvature > 0.02 * secant) & (excess < most_excess)
     stiffness = np.where(suits_newton, curvature, secant)
     facts = is_quadratic, is_coupled, ignores_shift
     return objective, Geometry(start, length, curvature, stiffness, suits_newton, *facts)

@@ -14,6 +14,7 @@ from jax.extend.core import Jaxpr
 from .jaxprs import degrees, fingerprint, hoist, primitives
 
 _MOST_KEPT = 128
+_MOST_CELLS = 2**24  # in a batch of Hessian products, each of rows × outputs
 # Wider vectors, and no hand-over of short reductions to a library that is slow at them.
 _WISHES = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
 
@@ -75,7 +76,7 @@ class Program:
             tangent = (jnp.arange(n_outputs) == output)[:, None] * signs
             return change(tangent)[output] * signs
 
-        diagonal = jnp.abs(_each_output(along, n_outputs))
+        diagonal = jnp.abs(_each_output(along, *pred.shape))
         curvature = jnp.where(jnp.isfinite(diagonal), diagonal, 0)
         return *self._first_order(pred, inputs, undefined), curvature
 
@@ -103,10 +104,11 @@ class Program:
         return jax.lax.map(change, jnp.eye(n_outputs))
 
 
-def _each_output(function: Callable[[Any], Array], n_outputs: int) -> Array:
+def _each_output(function: Callable[[Any], Array], n_outputs: int, n_rows: int) -> Array:
     if n_outputs <= 3:
         return jnp.stack([function(output) for output in range(n_outputs)])
-    return jax.lax.map(function, jnp.arange(n_outputs))  # memory stays at rows × outputs
+    batch = min(n_outputs, _MOST_CELLS // max(1, n_outputs * n_rows))
+    return jax.lax.map(function, jnp.arange(n_outputs), batch_size=batch if batch > 1 else None)
 
 
 def _random_signs(n_rows: int) -> Array:

@@ -9,7 +9,7 @@ from ..native.arrays import frozen
 from ..native.threads import JOB, pool
 from .growth import DONE, FROM_ROOT_HISTOGRAM, FROM_ROWS, grow
 from .tasks import Job
-from .workspace import Workspace
+from .workspace import Workspace, allocate
 
 _NO_NUMBERS = frozen(np.empty(0))
 _NO_SAMPLE = np.empty(0, np.bool_)
@@ -29,6 +29,14 @@ class Grower:
         self.n_threads = int(self.settings["n_threads"])
         self.count_bits = int(self.settings["count_bits"])
         self._summary = np.empty((3, len(work.nodes)))
+
+    def serial_twin(self) -> "Grower":
+        """A grower of the same trees on one thread, with memory of its own."""
+        work, settings = self.work, self.work.settings.copy()
+        settings["n_threads"] = 1
+        table = work.codes, work.columns, work.repeats, work.n_codes
+        twin = allocate(*table, work.categorical, work.monotone, settings)
+        return Grower(twin, self.l2, self.cluster)
 
     def set_scales(self, size: float, total_weight: float | None, row_weight: float) -> None:
         """Choose the fixed-point units, from Σ|residual| and Σweight (None: all rows alike)."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..native.arrays import aligned_empty
 from ..native.compiler import kernel
-from ..native.threads import new_board
+from ..native.threads import for_each, new_board, row_blocks
 
 GROUP = 32  # features counted in one pass over a node's rows
 # Numbers per feature in such a pass. Without the padding, features that are mostly zero would all
@@ -108,6 +108,7 @@ class Workspace(NamedTuple):
 
 def allocate(
     codes: np.ndarray,
+    columns: np.ndarray,
     repeats: np.ndarray,
     n_codes: np.ndarray,
     categorical: np.ndarray,
@@ -134,7 +135,7 @@ def allocate(
     tallies.fill(0)
     return Workspace(
         codes=codes,
-        columns=_columns(codes),
+        columns=columns,
         repeats=repeats,
         n_codes=n_codes,
         first_bin=first_bin,
@@ -164,20 +165,21 @@ def allocate(
     )
 
 
-def _columns(codes: np.ndarray) -> np.ndarray:
+def by_column(codes: np.ndarray, n_threads: int) -> np.ndarray:
     """A column-major copy speeds up partitioning; on huge tables memory matters more."""
     if codes.nbytes > 2**27:
         return np.empty((0, 0), np.uint8)
     columns = np.empty(codes.shape[::-1], np.uint8)
-    _transpose(codes, columns)
+    blocks = row_blocks(*codes.shape)
+    for_each(lambda rows: _transpose(codes[rows], rows.start, columns), blocks, n_threads)
     return columns
 
 
 @kernel
-def _transpose(codes: np.ndarray, columns: np.ndarray) -> None:
+def _transpose(codes: np.ndarray, first_row: int, columns: np.ndarray) -> None:
     for start in range(0, len(codes), 256):
         block = codes[start : start + 256]
         for feature in range(len(columns)):
-            column = columns[feature, start:]
+            column = columns[feature, first_row + start :]
             for row in range(len(block)):
                 column[row] = block[row, feature]

@@ -1,0 +1,96 @@
+"""Hand least-squares problems to the tree grower."""
+
+import copy
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..native.arrays import absolute_sum, frozen, square_sum
+from ..native.threads import for_each
+from ..trees.bins import Bins
+from ..trees.forest import TreeModel
+from ..trees.grower import Grower
+from ..trees.monotone import enforce_monotone
+from ..trees.stump_sums import StumpSums
+from .base import Fit, LeafFit, LeastSquares
+
+
+class TreeFitter:
+    def __init__(
+        self, bins: Bins, grower: Grower, sample_weight: np.ndarray | None, needs_noise: bool
+    ) -> None:
+        self.bins, self.grower, self.needs_noise = bins, grower, needs_noise
+        self.n_rows, self.per_unit_weight = grower.cluster.sum(len(grower.work.codes)), None
+        if needs_noise and sample_weight is not None:
+            unit = min(1.0, grower.cluster.sum(sample_weight.sum()) / self.n_rows)
+            self.per_unit_weight = np.sqrt(unit / sample_weight)
+
+    def fit(self, problem: LeastSquares) -> Fit:
+        self._set_scales(problem)
+        nodes, (values, pulls, weights), leaf = self.grower.from_rows(
+            problem.residual, problem.weight, problem.sample, problem.seed
+        )
+        penalty = self.grower.l2 * problem.row_weight
+        model = TreeModel(self.bins, nodes, values.copy())
+        return LeafFit(model, pulls, weights, leaf, penalty, self._constrain)
+
+    def fit_each(self, problems: Sequence[LeastSquares]) -> list[Fit]:
+        """Given enough problems, each thread grows whole trees, and so never waits for another."""
+        n_threads = self.grower.n_threads
+        if n_threads == 1 or len(problems) < 4 * n_threads or self.grower.cluster.is_shared:
+            return [self.fit(problem) for problem in problems]
+        fits: list[Any] = [None] * len(problems)
+        idle = list(self._serial_twins)
+
+        def fit(index: int) -> None:
+            twin = idle.pop()
+            fits[index] = twin.fit(problems[index])
+            idle.append(twin)
+
+        for_each(fit, range(len(problems)), n_threads)
+        return fits
+
+    @cached_property
+    def _serial_twins(self) -> list["TreeFitter"]:
+        twins = [copy.copy(self) for _ in range(self.grower.n_threads)]
+        for twin in twins:
+            twin.grower = self.grower.serial_twin()
+        return twins
+
+    def _set_scales(self, problem: LeastSquares) -> None:
+        total = self.grower.cluster.sum
+        weight = None if problem.weight is None else total(absolute_sum(frozen(problem.weight)))
+        size = total(absolute_sum(frozen(problem.residual)))
+        self.grower.set_scales(size, weight, problem.row_weight)
+        if self.needs_noise:
+            settings, residual = self.grower.settings, problem.residual
+            residual = residual if self.per_unit_weight is None else residual * self.per_unit_weight
+            squares = total(square_sum(frozen(residual), settings["pull_scale"]))
+            mass = self.n_rows if weight is None else weight * settings["weight_scale"]
+            settings["noise"] = squares / (mass or 1)
+
+    def _constrain(self, model: TreeModel) -> TreeModel:
+        trends = self.grower.work.monotone
+        return enforce_monotone(model, trends) if trends.any() else model
+
+
+class StumpFitter(TreeFitter):
+    """A tree fitter that is also a `Shortcut`: its sums are the root's histogram."""
+
+    def summarise(self, problem: LeastSquares) -> tuple[StumpSums, np.ndarray]:
+        self._set_scales(problem)
+        sums = StumpSums(self.grower, problem.residual, problem.weight)
+        return sums, sums.pulls
+
+    def solve(self, state: tuple[StumpSums, np.ndarray], seed: int) -> Fit:
+        sums, histogram = state
+        nodes, (values, pulls, weights) = sums.grow(histogram, seed)
+        model = TreeModel(self.bins, nodes, values)
+        pull, energy = float(values @ pulls), float(values * values @ weights)
+        return Fit(model, pull, energy, lambda: sums.predict_rows(model))
+
+    def subtract(self, state: tuple[StumpSums, np.ndarray], fit: Fit, scale: float) -> tuple:
+        sums, histogram = state
+        return sums, histogram - scale * sums.histogram_of(fit.model)
