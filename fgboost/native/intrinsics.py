@@ -4,11 +4,11 @@ import sys
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-_INT32 = ir.IntType(32)
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+intrinsic: Any = extending.intrinsic  # its type hints count the typing context as an argument
 
 yield_core = types.ExternalFunction(
     "SwitchToThread" if sys.platform == "win32" else "sched_yield", types.int32()
@@ -20,22 +20,52 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.gep(array.data, [args[1]])
 
 
+def _add_vector(builder: Any, address: Any, values: Any) -> None:
+    kind = ir.VectorType(values.type.element, values.type.count)
+    address, lanes = builder.bitcast(address, kind.as_pointer()), kind(ir.Undefined)
+    for lane in range(kind.count):
+        lanes = builder.insert_element(lanes, builder.extract_value(values, lane), _INT32(lane))
+    add = builder.add if isinstance(kind.element, ir.IntType) else builder.fadd
+    builder.store(add(builder.load(address, align=8), lanes), address, align=8)
+
+
 @intrinsic
 def add_lanes(_: Any, array: Any, index: Any, values: Any) -> Any:
     """Add a tuple of values to as many neighbouring elements, in one instruction."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.VectorType(context.get_value_type(array.dtype), len(values))
-        address = builder.bitcast(_address(context, builder, signature, args), kind.as_pointer())
-        lanes = kind(ir.Undefined)
-        for lane in range(len(values)):
-            lanes = builder.insert_element(
-                lanes, builder.extract_value(args[2], lane), _INT32(lane)
-            )
-        add = builder.fadd if isinstance(array.dtype, types.Float) else builder.add
-        builder.store(add(builder.load(address, align=8), lanes), address, align=8)
+        _add_vector(builder, _address(context, builder, signature, args), args[2])
 
     return types.void(array, types.uint64, types.UniTuple(array.dtype, len(values))), emit
+
+
+def row_adder(most: int, spacing: int) -> Any:
+    """Makes `add_row(codes, start, width, table, values)`, for widths from 1 to `most`.
+
+    For each j below `width`, it adds the values at `table[j * spacing + 2 * codes[start + j]]`.
+    The loop is written out in full and entered by one jump, which LLVM will not do by itself.
+    """
+
+    @intrinsic
+    def add_row(_: Any, codes: Any, start: Any, width: Any, table: Any, values: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            row = _address(context, builder, signature, args)
+            cells = context.make_array(table)(context, builder, args[3]).data
+            blocks = [builder.append_basic_block() for _ in range(most + 1)]
+            entry = builder.switch(args[2], blocks[0])
+            for j in range(most):
+                entry.add_case(_INT64(j + 1), blocks[j + 1])
+                builder.position_at_end(blocks[j + 1])
+                code = builder.zext(builder.load(builder.gep(row, [_INT64(j)])), _INT64)
+                index = builder.add(builder.add(code, code), _INT64(j * spacing))
+                _add_vector(builder, builder.gep(cells, [index]), args[4])
+                builder.branch(blocks[j])
+            builder.position_at_end(blocks[0])
+
+        lanes = types.UniTuple(table.dtype, len(values))
+        return types.void(codes, types.uint64, types.uint64, table, lanes), emit
+
+    return add_row
 
 
 @intrinsic
@@ -49,7 +79,7 @@ def count_below(_: Any, array: Any, index: Any, value: Any) -> Any:
         copies = builder.shuffle_vector(first, first, ir.VectorType(_INT32, 16)([0] * 16))
         is_below = builder.fcmp_ordered("<", builder.load(address, align=8), copies)
         count = builder.ctpop(builder.bitcast(is_below, ir.IntType(16)))
-        return builder.zext(count, ir.IntType(64))
+        return builder.zext(count, _INT64)
 
     return types.int64(array, types.int64, types.float64), emit
 

@@ -29,6 +29,7 @@ class Grower:
         self.n_threads = int(self.settings["n_threads"])
         self.count_bits = int(self.settings["count_bits"])
         self._summary = np.empty((3, len(work.nodes)))
+        self._was_plain = False
 
     def serial_twin(self) -> "Grower":
         """A grower of the same trees on one thread, with memory of its own."""
@@ -61,9 +62,13 @@ class Grower:
             leaf,
         )
         self.settings["has_rows"], self.settings["seed"] = True, seed
+        is_plain = weight is None and sample is None
+        self.settings["knows_root"], self._was_plain = is_plain and self._was_plain, False
         for thread in range(1, self.n_threads):
             pool().submit(grow, self.work, job, FROM_ROWS, thread, self._summary)
-        return *self._lead(job, FROM_ROWS), leaf
+        nodes, summary = self._lead(job, FROM_ROWS)
+        self._was_plain = is_plain
+        return nodes, summary, leaf
 
     def from_histogram(self, histogram: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Grow a stump from the root's histogram alone."""

@@ -8,7 +8,14 @@ from ..native.compiler import subroutine
 from ..native.intrinsics import atomic_add, atomic_replace, yield_core
 from ..native.threads import FINISHED, claim
 from .cuts import row_count
-from .histogram import flush_feature, group_features, subtract_feature, tally_rows
+from .histogram import (
+    flush_feature,
+    group_features,
+    keep_root_masses,
+    subtract_feature,
+    tally_pulls,
+    tally_rows,
+)
 from .partition import deal_rows, label_rows, partition_rows
 from .splits import score_feature
 from .workspace import Workspace
@@ -71,16 +78,21 @@ def _count_part(work: Workspace, job: Job, task: np.ndarray, thread: int) -> Non
     """Count some chunks of a node. Whoever adds the last part scores it while it is in cache."""
     index, group, tallies = work.counted[task[0]], task[1], work.tallies[thread]
     for chunk in range(task[2], task[3]):
-        span = work.spans[index, 2 * chunk]
-        tally_rows(work, work.rows[span[0] : span[1]], job.residual, job.weight, group, tallies)
+        if index == 0 and work.settings[0].knows_root:
+            tally_pulls(work, chunk, job.residual, group, tallies)
+        else:
+            rows = work.rows[work.spans[index, 2 * chunk, 0] : work.spans[index, 2 * chunk, 1]]
+            tally_rows(work, rows, job.residual, job.weight, group, tallies)
 
     merge, histogram = work.merges[task[0], group], work.histograms[work.buds[index].slot]
     while not atomic_replace(merge, 0, 0, 1):
         yield_core()
-    is_complete = merge[1] + 1 == merge[2] and not work.settings[0].is_shared
+    is_last = merge[1] + 1 == merge[2]
     for feature in group_features(work, group):
         flush_feature(work, tallies, feature, histogram, merge[1] > 0)
-        if is_complete:
+        if is_last and index == 0:
+            keep_root_masses(work, feature, histogram[1])
+        if is_last and not work.settings[0].is_shared:
             _score_pair(work, index, feature, thread)
     merge[1] += 1
     atomic_add(merge, 0, -1)

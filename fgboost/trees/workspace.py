@@ -58,6 +58,7 @@ SETTINGS = np.dtype(
         *[(name, "f8") for name in ("l2", "row_weight", "pull_scale", "weight_scale")],
         ("noise", "f8"),  # the mean score of a split at random; 0 if it is not needed
         *[(name, "?") for name in ("best_first", "feature_per_level", "is_shared", "has_rows")],
+        ("knows_root", "?"),  # `root_masses` holds for this tree too
     ],
     align=True,
 )
@@ -93,6 +94,7 @@ class Workspace(NamedTuple):
     spans: np.ndarray  # (node, segment, 2): the node's part of `rows`
     # Histograms, as running sums over the bins of each feature
     histograms: np.ndarray  # (slot, 2, bins)
+    root_masses: np.ndarray
     scores: np.ndarray  # (slot, feature): the best split's score
     level_gains: np.ndarray
     free_slots: np.ndarray
@@ -152,6 +154,7 @@ def allocate(
         rows=np.empty(n_rows, np.uint32),
         spans=np.empty((2 * max_leaves, 2 * n_chunks, 2), np.uint32),
         histograms=aligned_empty((n_slots, 2, int(first_bin[-1])), np.int64),
+        root_masses=np.empty(first_bin[-1], np.int64),
         scores=np.empty((n_slots, n_features)),
         level_gains=np.empty(n_features),
         free_slots=np.empty(n_slots, np.int64),
