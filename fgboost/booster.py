@@ -110,7 +110,8 @@ class Booster:
         if not math.isfinite(move.point.loss):
             raise NonFiniteLoss(
                 f"The loss is not finite after round {state.round + 1}: "
-                f"{space.objective.blame(move.point.pred)}. Lower learning_rate, or use step='auto'."
+                f"{space.objective.blame(move.point.pred)}. "
+                "Lower learning_rate, or use step='auto'."
             )
 
         # Update: record the round.

@@ -1,4 +1,4 @@
-"""Where rows live. Every sum over rows passes through a `Cluster`, so one loop serves both cases."""
+"""Where rows live. All sums over rows pass through a `Cluster`, so one loop serves both cases."""
 
 from typing import Any
 
@@ -37,7 +37,7 @@ class Cluster:
         """About `size` rows from all workers, or every row. Equal lengths give the same rows."""
         total = self.sum(len(array))
         if total > size:
-            array = array.take(np.flatnonzero(self.draw(len(array), size / total, 0)), axis=0)
+            array = array[np.flatnonzero(self.draw(len(array), size / total, 0))]
         return np.concatenate(self.gather(array)) if self.is_shared else array
 
 

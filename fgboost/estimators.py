@@ -161,12 +161,12 @@ class Boosting(Inspection):
             plan = plan.completed(self.learner_, self.learning_rate_, self.subsample_)
         plan = plan.completed()
 
-        booster, state = begin(plan, (X, rows))
+        booster, *first = begin(plan, (X, rows))  # a list, so that `pop` lets go of its arrays
         if is_warm:
-            state = booster.resume(state, X, self.ensemble_, self._recall(rows))
+            first = [booster.resume(first[0], X, self.ensemble_, self._recall(rows))]
         state, losses, watched = run_rounds(
             booster,
-            state,
+            first.pop(),
             plan.n_rounds,
             earlier_losses=self.train_loss_.tolist() if is_warm else [],
             tol=tol,

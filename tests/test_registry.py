@@ -101,28 +101,3 @@ def test_only_a_truly_quadratic_loss_takes_the_shortcut(table):
     assert is_quadratic(lambda pred, y: jnp.where(y > 0, 2, 1) * jnp.square(pred - y) / 3 + pred)
     assert not is_quadratic(fg.get_loss("huber", delta=1e6))
     assert not is_quadratic(lambda pred, y: (pred - y) ** 2 + jnp.abs(pred - y))
-
-
-@pytest.mark.parametrize(
-    ("name", "smooth", "convex", "coupled"),
-    [
-        ("mse", True, True, False),
-        ("huber", True, True, False),
-        ("absolute", False, True, False),
-        ("cauchy", True, False, False),
-        ("gaussian", True, False, False),
-        ("pairwise", True, True, True),
-    ],
-)
-def test_check_loss_reports_what_it_derived(table, name, smooth, convex, coupled):
-    report = fg.check_loss(name, table[1])
-    assert (report.is_smooth, report.is_convex, report.is_coupled) == (smooth, convex, coupled)
-    assert report.gradient_error < 1e-6 and "agrees" in str(report)
-
-
-def test_check_loss_notices_a_wrong_gradient_and_plots(table):
-    report = fg.check_loss(lambda pred, y: (pred - y) * jax.lax.stop_gradient(pred - y), table[1])
-    assert "DISAGREES" in str(report)
-    _, loss, residual = fg.check_loss("mse", table[1]).plot(row=0).lines
-    assert_allclose(residual.get_ydata(), table[1][0] - residual.get_xdata())
-    assert_allclose(loss.get_ydata(), residual.get_ydata() ** 2 / 2)

@@ -201,6 +201,19 @@ def test_stumps_from_sums_equal_stumps_from_rows(rng, monkeypatch, memory):
     assert_allclose(fast.train_loss_, slow.train_loss_, rtol=1e-7)
 
 
+def test_copying_only_some_columns_changes_nothing(table, monkeypatch):
+    usual = fg.BoostingRegressor(n_estimators=10).fit(*table).predict(table[0])
+    monkeypatch.setattr("fgboost.trees.columns._MOST_BYTES", 0)
+    assert (fg.BoostingRegressor(n_estimators=10).fit(*table).predict(table[0]) == usual).all()
+
+
+def test_many_outputs_give_the_same_model_on_any_number_of_threads(rng):
+    X = rng.normal(size=(8000, 4))
+    y = (3 * X[:, 0] + X[:, 1]).astype(int) % 9
+    one, two = (fg.BoostingClassifier(n_estimators=3, n_jobs=n).fit(X, y) for n in (1, 2))
+    assert (one.predict_raw(X) == two.predict_raw(X)).all()
+
+
 def test_stumps_collapse_to_one_table_per_feature(table):
     X = pd.DataFrame({"size": table[0][:, 0], "kind": np.where(table[0][:, 3] > 0, "p", "q")})
     model = fg.BoostingRegressor("mse", "stump", 60).fit(X, table[1])

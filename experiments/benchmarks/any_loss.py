@@ -1,4 +1,4 @@
-"""Test loss of a bare function in fgboost, beside XGBoost's and LightGBM's two ways to the same loss."""
+"""Test loss of a bare function, beside XGBoost's and LightGBM's built-in and custom losses."""
 
 import argparse
 import re
@@ -20,7 +20,7 @@ COUNTS = ("bike_hour", "abalone", "datacar")
 
 
 class Case(NamedTuple):
-    """Losses are written as deviances, zero at a perfect fit, so that their ratios mean something."""
+    """Losses are deviances, zero at a perfect fit, so that their ratios mean something."""
 
     fn: Callable
     tables: tuple[str, ...]
@@ -122,7 +122,7 @@ def fed_autodiff(
     return scale * (start + run(X, y, X_test, {}, derivatives))
 
 
-def test_losses(case: Case, X: np.ndarray, y: np.ndarray, with_autodiff: bool) -> dict[str, float]:
+def mean_losses(case: Case, X: np.ndarray, y: np.ndarray, with_autodiff: bool) -> dict[str, float]:
     """Mean test losses over splits: more of them for a smaller table."""
     peers = {"XGBoost": (run_xgboost, case.xgboost), "LightGBM": (run_lightgbm, case.lightgbm)}
     losses: dict[str, list[float]] = {}
@@ -151,7 +151,7 @@ def main(args: argparse.Namespace) -> None:
         for table in case.tables:
             frame, y = real_table(args.data, table)
             y = (y == y[0] if y.dtype == object else y).astype(float)
-            results.append(own := test_losses(case, as_codes(frame), y, "autodiff" in args.parts))
+            results.append(own := mean_losses(case, as_codes(frame), y, "autodiff" in args.parts))
             if built_in := [loss for label, loss in own.items() if label.endswith("built-in")]:
                 behind[table] = own["fgboost"] / min(built_in)
         print(name, {table: round(ratio, 3) for table, ratio in behind.items()}, flush=True)

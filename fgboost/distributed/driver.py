@@ -37,8 +37,8 @@ def fit_on_cluster(model: Any, arguments: dict, eval_arguments: dict | None) -> 
         client = get_client()
     except ValueError:
         raise ValueError(
-            "Fitting on a Dask collection needs a cluster. Start one with dask.distributed.Client(), "
-            "or call .compute() on data that fits in memory."
+            "Fitting on a Dask collection needs a cluster. Start one with "
+            "dask.distributed.Client(), or call .compute() on data that fits in memory."
         ) from None
 
     parts = [_load(client, own) for own in delayed]
@@ -62,7 +62,7 @@ def fit_on_cluster(model: Any, arguments: dict, eval_arguments: dict | None) -> 
         ]
         try:
             _watch(client, loops, addresses)
-            return loops[0].result()
+            return loops[0].result() or {}
         finally:
             client.cancel(loops)
 

@@ -25,7 +25,8 @@ def as_learner(learner: Any) -> PreparedLearner:
         raise TypeError(f"learner must be an instance: write {learner.__name__}().")
     if not hasattr(learner, "fit"):
         raise TypeError(
-            f"learner must be a name or have a method fit(X, y, sample_weight); {learner!r} has none."
+            f"learner must be a name or have a method fit(X, y, sample_weight); "
+            f"{learner!r} has none."
         )
     return Regressor(learner)
 

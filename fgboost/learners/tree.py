@@ -8,8 +8,9 @@ import numpy as np
 
 from ..checks import check_number, check_whole
 from ..trees.bins import MAX_BINS, Bins
+from ..trees.columns import Columns
 from ..trees.grower import Grower
-from ..trees.workspace import MAX_LEAVES, MAX_ROWS, SETTINGS, allocate, by_column
+from ..trees.workspace import MAX_LEAVES, MAX_ROWS, SETTINGS, allocate
 from .base import Context, PreparedLearner
 from .tree_fitters import StumpFitter, TreeFitter
 
@@ -70,9 +71,9 @@ class Tree(PreparedLearner):
         max_bins = check_whole("max_bins", self.max_bins, 2, MAX_BINS)
 
         bins = Bins.learn(X, context.weight, categorical, max_bins, cluster, context.n_threads)
-        codes = bins.encode(X, context.n_threads)
-        table = codes, by_column(codes, context.n_threads), repeats, bins.n_codes
-        grower = Grower(allocate(*table, categorical, monotone, settings), l2, cluster)
+        columns = Columns(bins.encode(X, context.n_threads), context.n_threads)
+        work = allocate(columns, repeats, bins.n_codes, categorical, monotone, settings)
+        grower = Grower(work, columns, l2, cluster)
         settings["feature_per_level"] = bool(self.feature_per_level)
         needs_noise = bool(l2 and categorical.any())
         is_stump = settings["max_leaves"][0] == 2 and not needs_noise

@@ -38,8 +38,9 @@ class TreeFitter:
 
     def fit_each(self, problems: Sequence[LeastSquares]) -> list[Fit]:
         """Given enough problems, each thread grows whole trees, and so never waits for another."""
-        n_threads = self.grower.n_threads
-        if n_threads == 1 or len(problems) < 4 * n_threads or self.grower.cluster.is_shared:
+        grower, n_threads = self.grower, self.grower.n_threads
+        is_independent = grower.columns.is_complete and not grower.cluster.is_shared
+        if not (is_independent and 1 < n_threads <= len(problems) / 4):
             return [self.fit(problem) for problem in problems]
         fits: list[Any] = [None] * len(problems)
         idle = list(self._serial_twins)

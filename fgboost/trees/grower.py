@@ -7,6 +7,7 @@ import numpy as np
 from ..cluster import Cluster
 from ..native.arrays import frozen
 from ..native.threads import JOB, pool
+from .columns import Columns
 from .growth import DONE, FROM_ROOT_HISTOGRAM, FROM_ROWS, grow
 from .tasks import Job
 from .workspace import Workspace, allocate
@@ -23,8 +24,8 @@ def fixed_point_scale(total: float, bits: int) -> float:
 class Grower:
     """Grows trees in one workspace, one after another."""
 
-    def __init__(self, work: Workspace, l2: float, cluster: Cluster) -> None:
-        self.work, self.l2, self.cluster = work, l2, cluster
+    def __init__(self, work: Workspace, columns: Columns, l2: float, cluster: Cluster) -> None:
+        self.work, self.columns, self.l2, self.cluster = work, columns, l2, cluster
         self.settings = work.settings[0]
         self.n_threads = int(self.settings["n_threads"])
         self.count_bits = int(self.settings["count_bits"])
@@ -35,9 +36,9 @@ class Grower:
         """A grower of the same trees on one thread, with memory of its own."""
         work, settings = self.work, self.work.settings.copy()
         settings["n_threads"] = 1
-        table = work.codes, work.columns, work.repeats, work.n_codes
+        table = self.columns, work.repeats, work.n_codes
         twin = allocate(*table, work.categorical, work.monotone, settings)
-        return Grower(twin, self.l2, self.cluster)
+        return Grower(twin, self.columns, self.l2, self.cluster)
 
     def set_scales(self, size: float, total_weight: float | None, row_weight: float) -> None:
         """Choose the fixed-point units, from Σ|residual| and Σweight (None: all rows alike)."""
@@ -68,6 +69,7 @@ class Grower:
             pool().submit(grow, self.work, job, FROM_ROWS, thread, self._summary)
         nodes, summary = self._lead(job, FROM_ROWS)
         self._was_plain = is_plain
+        self.columns.note(nodes)
         return nodes, summary, leaf
 
     def from_histogram(self, histogram: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -17,7 +17,8 @@ def goes_right(node: Any, code: int) -> int:
 
 @subroutine(inline="always")
 def column_of(work: Workspace, feature: int) -> np.ndarray:
-    return work.columns[feature] if len(work.columns) else work.codes[:, feature]
+    slot = work.column_slots[feature]
+    return work.columns[slot] if slot >= 0 else work.codes[:, feature]
 
 
 @subroutine

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..native.arrays import aligned_empty
-from ..native.compiler import kernel
-from ..native.threads import for_each, new_board, row_blocks
+from ..native.threads import new_board
+from .columns import Columns
 
 GROUP = 32  # features counted in one pass over a node's rows
 # Numbers per feature in such a pass. Without the padding, features that are mostly zero would all
@@ -74,7 +74,8 @@ PROGRESS = np.dtype(
 class Workspace(NamedTuple):
     # The data
     codes: np.ndarray  # (rows, features)
-    columns: np.ndarray  # (features, rows): the same codes
+    columns: np.ndarray  # copies of some or all columns of `codes`
+    column_slots: np.ndarray  # which of them is a feature's, or -1
     repeats: np.ndarray  # how many rows each one counts as; empty for 1
     n_codes: np.ndarray
     first_bin: np.ndarray  # where each feature starts in a histogram
@@ -109,8 +110,7 @@ class Workspace(NamedTuple):
 
 
 def allocate(
-    codes: np.ndarray,
-    columns: np.ndarray,
+    columns: Columns,
     repeats: np.ndarray,
     n_codes: np.ndarray,
     categorical: np.ndarray,
@@ -118,7 +118,7 @@ def allocate(
     settings: np.ndarray,
 ) -> Workspace:
     """Most of this memory is never touched, and so never paid for, unless a tree needs it."""
-    n_rows, n_features = codes.shape
+    n_rows, n_features = columns.codes.shape
     max_leaves, max_depth, n_threads = (
         int(settings[name][0]) for name in ("max_leaves", "max_depth", "n_threads")
     )
@@ -136,8 +136,9 @@ def allocate(
     tallies = aligned_empty((n_threads, GROUP * TALLY), np.int64)
     tallies.fill(0)
     return Workspace(
-        codes=codes,
-        columns=columns,
+        codes=columns.codes,
+        columns=columns.copies,
+        column_slots=columns.slots,
         repeats=repeats,
         n_codes=n_codes,
         first_bin=first_bin,
@@ -166,23 +167,3 @@ def allocate(
         cut_scores=aligned_empty((n_threads, 256)),
         ranked=aligned_empty((n_threads, 3, 256), np.int64),
     )
-
-
-def by_column(codes: np.ndarray, n_threads: int) -> np.ndarray:
-    """A column-major copy speeds up partitioning; on huge tables memory matters more."""
-    if codes.nbytes > 2**27:
-        return np.empty((0, 0), np.uint8)
-    columns = np.empty(codes.shape[::-1], np.uint8)
-    blocks = row_blocks(*codes.shape)
-    for_each(lambda rows: _transpose(codes[rows], rows.start, columns), blocks, n_threads)
-    return columns
-
-
-@kernel
-def _transpose(codes: np.ndarray, first_row: int, columns: np.ndarray) -> None:
-    for start in range(0, len(codes), 256):
-        block = codes[start : start + 256]
-        for feature in range(len(columns)):
-            column = columns[feature, first_row + start :]
-            for row in range(len(block)):
-                column[row] = block[row, feature]
