@@ -17,7 +17,7 @@ Table = dict[str | tuple[str, str], Any]  # `fit`'s arguments, with data[name] a
 
 
 def flattened(arguments: dict[str, Any]) -> Table:
-    data = arguments.get("data")
+    data: Any = arguments.get("data")
     table: Table = {k: v for k, v in arguments.items() if k != "data" and v is not None}
     if "y" not in table:
         raise ValueError("fit requires y to be passed, but the target y is None.")

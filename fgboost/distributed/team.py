@@ -55,7 +55,8 @@ class Team(Cluster):
     is_shared = True
 
     def __init__(self, fit: str, addresses: list[str], spans: list[tuple[int, int]]) -> None:
-        self.worker, self.fit, self.addresses, self._spans = get_worker(), fit, addresses, spans
+        self.worker: Any = get_worker()
+        self.fit, self.addresses, self._spans = fit, addresses, spans
         self.rank, self.turn = addresses.index(self.worker.address), 0
         self.task = self.worker.state.tasks[self.worker.get_current_task()]
         self.mailbox = self.worker.extensions.get("fgboost", {}).get(fit)

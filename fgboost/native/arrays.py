@@ -19,7 +19,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: type = np.float64) -> np.ndarra
 
 
 @kernel
-def _bytes_to_line(array: np.ndarray) -> int:
+def _bytes_to_line(array: np.ndarray) -> np.int64:
     return -np.int64(array.ctypes.data) % 64
 
 

@@ -1,7 +1,7 @@
 """Read facts off a traced loss. Unlike a numerical probe, they hold at every prediction."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ def fingerprint(value: Any) -> Hashable:
     return value if isinstance(value, Hashable) else repr(value)
 
 
-def degrees(jaxpr: Jaxpr, of_inputs: list[float]) -> list[float]:
+def degrees(jaxpr: Jaxpr, of_inputs: Sequence[float]) -> list[float]:
     """Each output's degree as a polynomial, given the inputs'; infinite if it may not be one."""
     known = dict(zip(jaxpr.invars, of_inputs, strict=True))
 
@@ -67,11 +67,10 @@ def _degree_of(eqn: Any, given: list[float]) -> float:
         return sum(given)
     if name == "convert_element_type" and eqn.params["new_dtype"] == np.float64:
         return given[0]
+    power = {"square": 2, "integer_pow": eqn.params.get("y")}.get(name)
     if name == "pow" and isinstance(eqn.invars[1], Literal):
         power = float(eqn.invars[1].val)
-    else:
-        power = {"square": 2, "integer_pow": eqn.params.get("y")}.get(name)
-    return given[0] * power if power in (1, 2) else math.inf
+    return given[0] * power if power and power in (1, 2) else math.inf
 
 
 def primitives(eqns: list) -> Iterator[str]:

@@ -133,10 +133,11 @@ def compiled(jaxpr: Jaxpr) -> Program:
         def total(*args: Array) -> Array:
             return jax.core.eval_jaxpr(jaxpr, [], *args)[0].sum()
 
-        shapes = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in jaxpr.invars]
+        inputs: list[Any] = [variable.aval for variable in jaxpr.invars]
+        shapes = [jax.ShapeDtypeStruct(own.shape, own.dtype) for own in inputs]
         key = key, fingerprint(jax.make_jaxpr(jax.grad(total))(*shapes))
     with _lock:
-        program = _programs[key] = _programs.pop(key, None) or Program(jaxpr)
+        program = _programs[key] = _programs.pop(key) if key in _programs else Program(jaxpr)
         if len(_programs) > _MOST_KEPT:
             _programs.popitem(last=False)
     return program

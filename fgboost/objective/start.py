@@ -114,10 +114,13 @@ def _minimise_output(
         lowest = min(sums[0] + 1e-13 * sums[2] for sums in finite.values())
         best = next(value for value, sums in finite.items() if sums[0] <= lowest)
 
+    def sums_beyond(origin: float, distance: np.ndarray) -> np.ndarray:
+        return sums_at(origin + distance[0])
+
     is_on_target_scale = best in landmarks.values and best not in _ROUND_NUMBERS
     guess = (landmarks.spread or abs(best)) if is_on_target_scale else 1.0
     for _ in range(2):  # a long first move leaves rounding behind
-        (move,) = minimise(lambda at, origin=best: sums_at(origin + at[0]), np.array([guess / 4]))
+        (move,) = minimise(partial(sums_beyond, best), np.array([guess / 4]))
         best += move
         if abs(move) <= guess / 100:
             break

@@ -67,7 +67,8 @@ def score_all_cuts(
     pull, mass, l2, bits = pulls[-1], masses[-1], settings.l2, settings.count_bits
     count_mask, fewest = (1 << bits) - 1, settings.min_rows
     most = (mass & count_mask) - fewest
-    best_bits = 0  # positive floats order like their bits, and only an integer maximum vectorises
+    # Positive floats order like their bits, and only an integer maximum vectorises.
+    best_bits = np.int64(0)
     for code in range(len(pulls)):
         left_pull, left_mass = pulls[code] - skipped_pull, masses[code] - skipped_mass
         score = _free_score(pull, mass, left_pull, left_mass, l2, bits)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -173,7 +174,7 @@ def _add_tree(nodes: np.ndarray, values: np.ndarray, codes: np.ndarray, totals: 
 
 
 @subroutine
-def _sweep(node: np.void, index: int, column: np.ndarray, place: np.ndarray) -> None:
+def _sweep(node: Any, index: int, column: np.ndarray, place: np.ndarray) -> None:
     left = u8(node.left)
     if node.threshold < 0:
         for row in range(_BLOCK):

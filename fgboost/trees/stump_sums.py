@@ -32,6 +32,10 @@ class StumpSums:
         self._root = self._count(0, np.ones(256, bool))
         self.pulls = self._root[0].astype(np.float64)
         self._weights = self._as_pulls(self._root[1])
+        self._trivial_sides = (
+            (np.zeros(256, bool), np.zeros_like(self._weights)),
+            (np.ones(256, bool), self._weights),
+        )
         self._sides: dict[int, dict[bytes, tuple[np.ndarray, np.ndarray]]] = {}
         self._room = _MEMORY // self._weights.nbytes
 
@@ -63,13 +67,12 @@ class StumpSums:
         per_code = np.zeros(256)
         per_code[: len(running)] = running
         per_code[1 : len(running)] -= running[:-1]
-        starts = [(np.zeros(256, bool), 0.0), (np.ones(256, bool), self._weights), *known.values()]
+        starts = [*self._trivial_sides, *known.values()]
         distances = (np.array([other for other, _ in starts]) != side) @ per_code
         other, weights = starts[np.argmin(distances)]
         for sign, codes in ((1, side & ~other), (-1, other & ~side)):
             if codes @ per_code:
                 weights = weights + sign * self._as_pulls(self._count(feature, codes)[1])
-        weights = np.broadcast_to(weights, self._weights.shape)
 
         if sum(map(len, self._sides.values())) >= self._room:
             fullest = max(self._sides.values(), key=len)
