@@ -19,7 +19,7 @@ from .state import Memory, State
 from .tables import Encoding, n_rows
 from .tasks import Classification, Regression, with_defaults
 from .training import Callback, run_rounds
-from .validation import Fold, Part, make_folds
+from .validation import Fold, Part, as_table, check_same_extras, make_folds
 
 
 class Boosting(Inspection):
@@ -120,7 +120,7 @@ class Boosting(Inspection):
         table = dict(X=X, y=y, sample_weight=sample_weight, offset=offset, data=data, groups=groups)
         with self._draft() as draft:
             if not is_dask(X):
-                draft._fit(table, _as_table(eval_set), callback, Cluster())
+                draft._fit(table, as_table(eval_set), callback, Cluster())
             elif callback is not None:
                 raise ValueError(
                     "A callback cannot follow a fit on a cluster. Use eval_set instead."
@@ -128,7 +128,7 @@ class Boosting(Inspection):
             else:
                 from .distributed import fit_on_cluster
 
-                draft.__dict__.update(fit_on_cluster(draft, table, _as_table(eval_set)))
+                draft.__dict__.update(fit_on_cluster(draft, table, as_table(eval_set)))
         return self
 
     def _fit(
@@ -199,7 +199,7 @@ class Boosting(Inspection):
         encode, held_out = encoder(encoding, learner), None
         if eval_table is not None:
             eval_X, eval_rows = self._part(**eval_table)
-            _check_same_extras(rows, eval_rows)
+            check_same_extras(rows, eval_rows)
             held_out = encode(eval_X), eval_rows
         return encoding, (encode(X), rows), held_out
 
@@ -252,32 +252,3 @@ class BoostingClassifier(Classification, Boosting):
     def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[np.ndarray]:
         """`predict_proba` after each round."""
         return map(self._probabilities, self.staged_predict_raw(X, offset=offset))
-
-
-def _as_table(eval_set: Any) -> dict | None:
-    if isinstance(eval_set, list) and len(eval_set) == 1:
-        (eval_set,) = eval_set
-    if (
-        isinstance(eval_set, tuple | list)
-        and len(eval_set) == 2
-        and not isinstance(eval_set[1], tuple)
-    ):
-        return dict(zip("Xy", eval_set, strict=True))
-    known = {"X", "y", "sample_weight", "offset", "data", "groups"}
-    if eval_set is None or (isinstance(eval_set, dict) and {"X", "y"} <= set(eval_set) <= known):
-        return eval_set
-    raise ValueError(
-        "eval_set must be one pair (X, y), or a dictionary with the keys X, y and any of "
-        "sample_weight, offset, data and groups."
-    )
-
-
-def _check_same_extras(rows: Rows, held_out: Rows) -> None:
-    """A loss without its offset or exposure would quietly measure something else."""
-    missing = [f"data[{name!r}]" for name in rows.data if name not in held_out.data]
-    missing += ["offset"] * (rows.offset is not None and held_out.offset is None)
-    if missing:
-        raise ValueError(
-            f"eval_set lacks {' and '.join(missing)}, which the training rows have. "
-            "Pass it as a dictionary: eval_set={'X': …, 'y': …, 'offset': …, 'data': {…}}."
-        )

@@ -1,6 +1,6 @@
 """Held-out rows: the user's own, or folds that keep groups whole and classes in proportion."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,3 +66,32 @@ def make_folds(
         if n_held_out >= _ENOUGH_HELD_OUT:
             break
     return folds
+
+
+def as_table(eval_set: Any) -> dict | None:
+    if isinstance(eval_set, list) and len(eval_set) == 1:
+        (eval_set,) = eval_set
+    if (
+        isinstance(eval_set, tuple | list)
+        and len(eval_set) == 2
+        and not isinstance(eval_set[1], tuple)
+    ):
+        return dict(zip("Xy", eval_set, strict=True))
+    known = {"X", "y", "sample_weight", "offset", "data", "groups"}
+    if eval_set is None or (isinstance(eval_set, dict) and {"X", "y"} <= set(eval_set) <= known):
+        return eval_set
+    raise ValueError(
+        "eval_set must be one pair (X, y), or a dictionary with the keys X, y and any of "
+        "sample_weight, offset, data and groups."
+    )
+
+
+def check_same_extras(rows: Rows, held_out: Rows) -> None:
+    """A loss without its offset or exposure would quietly measure something else."""
+    missing = [f"data[{name!r}]" for name in rows.data if name not in held_out.data]
+    missing += ["offset"] * (rows.offset is not None and held_out.offset is None)
+    if missing:
+        raise ValueError(
+            f"eval_set lacks {' and '.join(missing)}, which the training rows have. "
+            "Pass it as a dictionary: eval_set={'X': …, 'y': …, 'offset': …, 'data': {…}}."
+        )

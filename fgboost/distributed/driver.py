@@ -17,7 +17,7 @@ from ..learners import as_learner
 from ..losses import as_loss
 from ..native.arrays import aligned_copy
 from ..objective import Objective, Rows
-from ..objective.analysis import is_local, refuse_coupled, undo_reduction
+from ..objective.coupling import is_local, refuse_coupled, undo_reduction
 from .partitions import Table, count_rows, flattened, joined, nested, partitions, template
 from .team import Aborted, Team, close_mailbox, open_mailbox
 

@@ -32,8 +32,8 @@ class Tree(PreparedLearner):
         max_bins: Bins per feature. A feature with no more values than this is split exactly.
         monotone: +1, −1 or 0 per feature, as a list or as a dictionary by name or position.
         max_thresholds: If given, each feature offers only this many random thresholds per split.
-        feature_per_level: Nodes at the same depth split on the same feature, each at its own
-            threshold. Pooling their evidence keeps irrelevant features out of small nodes.
+        feature_per_level: Nodes at one depth, up to 64 at a time, split on the same feature, each
+            at its own threshold. Pooling their evidence keeps noise out of small nodes.
     """
 
     reads_codes = works_from_sums = True

@@ -8,9 +8,9 @@ import numpy as np
 from ..cluster import Cluster
 from ..losses import Loss, LossLike, as_loss
 from ..native.arrays import aligned_copy
+from .coupling import couples_rows, is_local, refuse_coupled, undo_reduction
 from .objective import NonFiniteLoss, Objective
 from .rows import Rows, numbers
-from .signature import keyword_arguments
 from .start import Landmarks, decorrelate, find_start
 
 _MOST_NEWTON_EXCESS = 3.0
@@ -98,7 +98,7 @@ def pseudo_residuals(loss: LossLike, pred: Any, y: Any, **data: Any) -> np.ndarr
         objective = undo_reduction(objective, columns)
     point = objective.at(columns)
     residual = point.residual
-    if not _couples_rows(objective, columns, 1e-3 * (np.abs(columns).mean(axis=1) + 1e-3)):
+    if not couples_rows(objective, columns, 1e-3 * (np.abs(columns).mean(axis=1) + 1e-3)):
         residual = objective.across_kinks(point, np.zeros(len(columns)), np.zeros_like(columns))
     return residual.T.reshape(pred.shape).copy()
 
@@ -156,30 +156,6 @@ def scattered(objective: Objective, start: np.ndarray, length: np.ndarray) -> np
     return pred
 
 
-def undo_reduction(objective: Objective, pred: np.ndarray) -> Objective:
-    """The per-row form of a loss that returns one number, if it is a sum over rows."""
-    rows, whole = objective.rows, objective.per_row(pred)[1]
-    try:
-        split = Objective(objective.loss, rows, objective.cluster, row_by_row=True)
-    except (ValueError, TypeError, IndexError):  # it cannot even be applied to one row
-        is_sum = False
-    else:
-        parts = split.per_row(pred)[1] / (1 if rows.weight is None else rows.weight)
-        is_sum = any(
-            np.allclose(whole * count, parts, rtol=1e-9, atol=1e-12 * np.abs(parts).max(initial=0))
-            for count in (1, len(rows))  # a sum, or a mean
-        )
-    if all(objective.cluster.gather(is_sum)):
-        return split
-    if rows.weight is not None and "sample_weight" not in keyword_arguments(objective.loss, rows):
-        raise ValueError(
-            f"The loss {objective.loss.name} returns one number that is no sum over rows, so "
-            "sample_weight cannot be applied to it. Return one value per row, or give the "
-            "function a sample_weight parameter and apply the weights there."
-        )
-    return objective
-
-
 def _check_slope(objective: Objective, pred: np.ndarray) -> None:
     pred = pred if pred.ndim == 2 else objective.constant(pred + 0.123)
     losses, residual = objective.per_row(pred, strict=True)
@@ -193,44 +169,11 @@ def _check_slope(objective: Objective, pred: np.ndarray) -> None:
         )
 
 
-def _couples_rows(objective: Objective, pred: np.ndarray, length: np.ndarray) -> bool:
-    """Move some rows, and see whether the losses of the others change."""
-    losses, n_rows = objective.per_row(pred)[0], objective.shape[1]
-    for moved, still in (
-        (slice(0, None, 2), slice(1, None, 2)),
-        (slice(n_rows // 2, None), slice(n_rows // 2)),
-        (slice(n_rows // 2), slice(n_rows // 2, None)),
-    ):
-        other = aligned_copy(pred)
-        other[:, moved] += 0.3 * length[:, None] * np.linspace(1, 2, len(pred))[:, None]
-        if not np.array_equal(objective.per_row(other)[0][still], losses[still], equal_nan=True):
-            return True
-    return False
-
-
-def is_local(objective: Objective, pred: np.ndarray) -> bool:
-    """Whether a few rows have the same losses without the others, as they must on a cluster."""
-    few = np.arange(min(32, objective.shape[1] // 2))
-    if not len(few):
-        return True
-    alone = objective.on(objective.rows.take(few)).per_row(aligned_copy(pred[:, few]))[0]
-    together = objective.per_row(pred)[0][few]
-    return not objective.is_total and np.allclose(alone, together, 1e-7, 0, equal_nan=True)
-
-
-def refuse_coupled(loss: Loss, is_coupled: bool) -> None:
-    if is_coupled:
-        raise ValueError(
-            f"The loss {loss.name} couples rows: one row's loss depends on others, which may be on "
-            "another worker. Fit it in one process, or write it with each row's own values alone."
-        )
-
-
 def _probe(objective: Objective, start: np.ndarray, length: np.ndarray) -> tuple[bool, bool]:
     """Whether rows are coupled, and whether a common shift is ignored."""
     pred = scattered(objective, start, length)
     _check_slope(objective, pred)
-    is_coupled = any(objective.cluster.gather(_couples_rows(objective, pred, length)))
+    is_coupled = any(objective.cluster.gather(couples_rows(objective, pred, length)))
     if not is_coupled and len(start) == 1:
         return False, False
     before = objective.per_row(pred)[0]

@@ -107,14 +107,17 @@ class Forest:
         out = np.zeros(len(X))
 
         def predict_rows(rows: slice) -> None:
-            scratch = np.empty((len(search) + 1, _BLOCK), np.uint8)
+            n_blocks = min(-(-len(out[rows]) // _BLOCK), most_blocks)
+            codes = np.empty((n_blocks or 1, len(search) + 1, _BLOCK), np.uint8)
             model = search, self.features, self.tables, self.nodes, self.values, self.starts
-            _predict(*flatten(X[rows]), *model, scratch, out[rows])
+            _predict(*flatten(X[rows]), *model, codes, np.empty(_BLOCK, np.uint32), out[rows])
 
+        # A large tree is fetched from memory once for several blocks of rows.
+        most_blocks = 16 if len(self.nodes) > _BLOCK * len(self.starts) else 1
         if len(X) <= _BLOCK:
             predict_rows(slice(None))
         else:
-            cost = 2 * len(self.features) + len(self.starts)
+            cost = (2 * len(self.features) + len(self.starts)) // min(most_blocks, 4)
             for_each(predict_rows, row_blocks(len(X), cost), n_threads)
         return out
 
@@ -131,46 +134,66 @@ def _predict(
     values: np.ndarray,
     starts: np.ndarray,
     codes: np.ndarray,
+    at: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    for start in range(0, len(out), _BLOCK):
-        totals = out[start : start + _BLOCK]
-        for feature in features:
-            column, own = X[start * row_step + feature * column_step :], codes[feature]
-            encode_column(column, row_step, search[feature], own[: len(totals)])
-            if len(tables):
-                for row in range(len(totals)):
-                    totals[row] += tables[feature, own[row]]
+    for first in range(0, len(out), len(codes) * _BLOCK):
+        blocks = range(first, min(first + len(codes) * _BLOCK, len(out)), _BLOCK)
+        for block, start in enumerate(blocks):
+            totals = out[start : start + _BLOCK]
+            for feature in features:
+                column, own = X[start * row_step + feature * column_step :], codes[block, feature]
+                encode_column(column, row_step, search[feature], own[: len(totals)])
+                if len(tables):
+                    for row in range(len(totals)):
+                        totals[row] += tables[feature, own[row]]
         for tree in range(len(starts) - 1):
             span = slice(starts[tree], starts[tree + 1])
-            _add_tree(nodes[span], values[span], codes, totals)
+            for block, start in enumerate(blocks):
+                _add_tree(nodes[span], values[span], codes[block], at, out[start : start + _BLOCK])
 
 
 @subroutine
-def _add_tree(nodes: np.ndarray, values: np.ndarray, codes: np.ndarray, totals: np.ndarray) -> None:
-    """Send a block of rows through the top of a tree together, and the rest of the way alone."""
+def _add_tree(
+    nodes: np.ndarray, values: np.ndarray, codes: np.ndarray, at: np.ndarray, totals: np.ndarray
+) -> None:
+    """Sweep a block of rows through the top of a tree, and walk them the rest of the way."""
     place = codes[-1]
-    for row in range(_BLOCK):
-        place[row] = 0
-    is_done = len(totals) >= 32
-    if is_done:
+    if len(totals) < 32:
+        for row in range(len(totals)):
+            at[row] = 0
+    else:
         # Children come after their parent, so one sweep over the nodes routes every row. That
         # visits more nodes than a walk, but a vector instruction handles 32 or 64 rows.
+        for row in range(_BLOCK):
+            place[row] = 0
         for index in range(min(len(nodes), 256)):
             node = nodes[index]
             if 0 < node.left < 255:
                 _sweep(node, u8(index), codes[node.feature], place)
-        is_done = len(nodes) <= 256
-    if is_done:
+        if len(nodes) <= 256:
+            for row in range(len(totals)):
+                totals[row] += values[place[row]]
+            return
         for row in range(len(totals)):
-            totals[row] += values[place[row]]
-        return
+            at[row] = place[row]
+    _walk(nodes, codes, at[: len(totals)])
     for row in range(len(totals)):
-        at = u64(place[row])
-        while nodes[at].left:
-            node = nodes[at]
-            at = u64(node.left) + goes_right(node, codes[u64(node.feature), row])
-        totals[row] += values[at]
+        totals[row] += values[at[row]]
+
+
+@subroutine
+def _walk(nodes: np.ndarray, codes: np.ndarray, at: np.ndarray) -> None:
+    """Take all rows down a level at a time, so that no step waits for the last or branches."""
+    moved = u64(1)
+    while moved:
+        moved = u64(0)
+        for row in range(len(at)):
+            node = nodes[at[row]]
+            left = u64(node.left)
+            side = goes_right(node, codes[u64(node.feature), row])
+            at[row] = left + side if left else u64(at[row])
+            moved |= left
 
 
 @subroutine
