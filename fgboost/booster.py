@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -18,7 +19,7 @@ from .losses import LossLike, as_loss
 from .model import Ensemble, Round, Term
 from .native.arrays import aligned_copy
 from .native.threads import thread_count
-from .objective import NonFiniteLoss, Rows, analyse
+from .objective import Geometry, NonFiniteLoss, Objective, Rows, analyse
 from .round_info import RoundInfo
 from .shortcut import SummedSpace
 from .space import Space
@@ -27,6 +28,7 @@ from .steps import RULES, Step
 from .tables import Encoding, n_rows, take_rows
 
 _SEEDS_PER_ROUND = 2**20
+Analysis = Callable[[Rows, Cluster, bool], tuple[Objective, Geometry]]  # `analyse`, given a loss
 
 
 def encoder(encoding: Encoding, learner: PreparedLearner) -> Callable[[Any], np.ndarray]:
@@ -84,7 +86,8 @@ class Booster:
         rows = Rows.checked(n_rows(X), y, sample_weight, offset, data, groups)
         X, rows = drop_weightless(X, rows)
         encoding = Encoding.learn(X, rows.weight, dense=not self.learner.reads_codes)
-        return self.start(encoder(encoding, self.learner)(X), rows, encoding, Cluster())
+        encoded = encoder(encoding, self.learner)(X)
+        return self.start(encoded, rows, encoding, Cluster(), partial(analyse, self.loss))
 
     def step(self, state: State) -> tuple[State, RoundInfo]:
         """Do one round."""
@@ -125,12 +128,14 @@ class Booster:
         after = State(state.run, state.round + 1, move.point, memory, chain)
         return after, RoundInfo(space.objective, point, residual, fits, move)
 
-    def start(self, X: np.ndarray, rows: Rows, encoding: Encoding, cluster: Cluster) -> State:
+    def start(
+        self, X: np.ndarray, rows: Rows, encoding: Encoding, cluster: Cluster, analysis: Analysis
+    ) -> State:
         """`init` for a table that is already checked and encoded."""
         is_textbook = self.direction == "gradient" or (self.optimizer and self.direction == "auto")
         # A constraint on the outputs would not survive mixing them.
         may_rotate = not is_textbook and getattr(self.learner, "monotone", None) is None
-        objective, geometry = analyse(self.loss, rows, cluster, may_rotate)
+        objective, geometry = analysis(rows, cluster, may_rotate)
         takes_weights = not isinstance(self.learner, Regressor) or bool(self.learner.weight_keyword)
         newton = geometry.suits_newton & (takes_weights and not is_textbook)
         if self.direction == "newton":

@@ -1,6 +1,7 @@
 """The boosting estimators, with scikit-learn's conventions."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from .inspection import Inspection
 from .learners import as_learner
 from .losses import LossLike
 from .native.threads import thread_count
-from .objective import Rows
+from .objective import Rows, analyse
 from .state import Memory, State
 from .tables import Encoding, n_rows
 from .tasks import Classification, Regression, with_defaults
@@ -143,13 +144,14 @@ class Boosting(Inspection):
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
         encoding, (X, rows), held_out = self._encode_tables(table, eval_table, is_warm, cluster)
         loss, seed = self._loss_for(rows), cluster.gather(seed_from(self.random_state))[0]
+        analysis = cache(partial(analyse, loss))  # several plans are tried on each fold
 
         def begin(plan: Plan, part: Part) -> tuple[Booster, State]:
             rules = self.direction, self.step, self.optimizer
             booster = Booster(
                 loss, plan.learner, plan.learning_rate, *rules, plan.subsample, self.n_jobs, seed
             )
-            return booster, booster.start(*part, encoding, cluster)
+            return booster, booster.start(*part, encoding, cluster, analysis)
 
         plan = Plan(self.learner, self.learning_rate, self.subsample, n_rounds)
         if is_auto:
@@ -157,6 +159,7 @@ class Boosting(Inspection):
             folds = folds or make_folds(X, rows, hasattr(self, "classes_"), cluster, seed)
             plan = choose_plan(plan, begin, folds, bool(held_out), self.verbose)
             del folds  # copies of the table
+            analysis.cache_clear()
         elif is_warm:
             plan = plan.completed(self.learner_, self.learning_rate_, self.subsample_)
         plan = plan.completed()

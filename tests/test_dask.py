@@ -15,7 +15,6 @@ from numpy.testing import assert_allclose
 
 import fgboost as fg
 
-pytestmark = pytest.mark.xdist_group("cluster")
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(3000, 5))
 Y = np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + 0.3 * RNG.normal(size=3000)

@@ -68,13 +68,14 @@ def contest(work: str, seconds: dict, losses: dict) -> list[dict]:
 
 
 def gaussian(args: argparse.Namespace) -> list[dict]:
+    """With NGBoost's default rounds, rate and depth on both sides."""
     frame, y = real_table(args.data, "power")
     X, (train, test) = as_codes(frame), next(published_splits(len(y), 1))
-    ours = fg.BoostingRegressor("gaussian", fg.Tree(3), 500, 0.04, n_jobs=THREADS)
+    ours = fg.BoostingRegressor("gaussian", fg.Tree(3), 500, 0.01, n_jobs=THREADS)
 
     def fit_ngboost() -> ngboost.NGBRegressor:
         tree = DecisionTreeRegressor(max_depth=3)
-        model = ngboost.NGBRegressor(Base=tree, n_estimators=500, learning_rate=0.04, verbose=False)
+        model = ngboost.NGBRegressor(Base=tree, n_estimators=500, learning_rate=0.01, verbose=False)
         return model.fit(X[train], y[train])
 
     runners = {"fgboost": partial(ours.fit, X[train], y[train]), "NGBoost": fit_ngboost}

@@ -47,6 +47,7 @@ class Objective:
     ) -> None:
         self.rows, self.cluster = rows, cluster or Cluster()
         self.basis, self.row_by_row = basis, row_by_row
+        self._on_other_rows: dict[Rows, Objective] = {}
         if loss.domain is not None:
             problem = f"y is outside the domain of the loss {loss.name}"
             remedy = f"It needs {loss.domain.description}."
@@ -65,7 +66,10 @@ class Objective:
 
     def on(self, rows: Rows) -> "Objective":
         """The same loss on other rows, taking raw predictions."""
-        return Objective(self.loss, rows, self.cluster, None, self.row_by_row)
+        if rows not in self._on_other_rows:
+            other = Objective(self.loss, rows, self.cluster, None, self.row_by_row)
+            self._on_other_rows[rows] = other
+        return self._on_other_rows[rows]
 
     @cached_property
     def total_weight(self) -> float:
