@@ -101,7 +101,7 @@ class Descent(Estimator):
             rows = draft._rows(n_rows(X), y, sample_weight, offset, data, groups)
             X, rows = drop_weightless(X, rows)
             encoding = Encoding.learn(X, rows.weight, dense=True)
-            objective, geometry = analyse(draft._loss_for(rows), rows)
+            objective, geometry = analyse(draft._loss_for(rows, Cluster()), rows)
             draft._adopt(objective.loss, encoding)
             with jax.enable_x64(True):
                 space = draft._begin(encoding.dense(X), objective, geometry)
@@ -183,7 +183,7 @@ class Descent(Estimator):
                 affordable = count * _SECONDS_PER_CALL / (time.perf_counter() - began)
                 stride = min(space.stride, math.ceil(affordable))
                 _check_finite(before_each, len(losses))
-                losses.extend(before_each)
+                losses.extend(before_each * space.objective.reported(1))
                 bar.update(count)
                 info = StepInfo(space, position, len(losses), predict)
                 if callback and info.round == stop:

@@ -143,7 +143,7 @@ class Boosting(Inspection):
         tol = None if self.tol is None else check_number("tol", self.tol, zero=True)
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
         encoding, (X, rows), held_out = self._encode_tables(table, eval_table, is_warm, cluster)
-        loss, seed = self._loss_for(rows), cluster.gather(seed_from(self.random_state))[0]
+        loss, seed = self._loss_for(rows, cluster), cluster.gather(seed_from(self.random_state))[0]
         analysis = cache(partial(analyse, loss))  # several plans are tried on each fold
 
         def begin(plan: Plan, part: Part) -> tuple[Booster, State]:

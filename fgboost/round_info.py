@@ -48,7 +48,7 @@ class RoundInfo:
     @property
     def loss(self) -> float:
         """The mean training loss after the round."""
-        return float(self._move.point.loss)
+        return self._objective.reported(self._move.point.loss)
 
     @property
     def gradient_norm(self) -> float:

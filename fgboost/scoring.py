@@ -39,7 +39,7 @@ class LossScorer:
         pred, rows = aligned_copy(raw.T), Rows.checked(len(raw), y, sample_weight, **per_row)
         objective = Objective(loss, rows)
         objective = undo_reduction(objective, pred) if objective.is_total else objective
-        return -objective.at(pred).loss
+        return -objective.reported(objective.at(pred).loss)
 
     def _accept_sample_weight(self) -> bool:
         """What scikit-learn's searches ask each of several scorers."""

@@ -41,7 +41,7 @@ class State:
     @property
     def loss(self) -> float:
         """The mean training loss."""
-        return float(self.point.loss)
+        return self.run.space.objective.reported(self.point.loss)
 
     @property
     def pred(self) -> np.ndarray:

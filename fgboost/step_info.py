@@ -31,7 +31,8 @@ class StepInfo:
     @cached_property
     def loss(self) -> float:
         """The mean loss on all training rows."""
-        return self._space.objective.at(self._after).loss
+        objective = self._space.objective
+        return objective.reported(objective.at(self._after).loss)
 
     @property
     def gradient_norm(self) -> float:

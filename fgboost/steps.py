@@ -14,6 +14,8 @@ from .space import Space
 
 _EXACT_UP_TO = 2_000  # rows' worth of weight
 _TOLERANCE = 0.02
+_FEW_ROWS = 10
+_WILD = 100.0  # times the step that the last rounds suggest
 _LEAST_DELIVERED = 0.25  # of the drop that Newton's model promises
 
 
@@ -159,7 +161,12 @@ class Step:
         def place(start: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
             add_by_leaf(start, leaf, values, out)
 
-        values = self._search(output, fitted * own.reach, place, add_up)
+        guess = fitted * own.reach
+        values = self._search(output, guess, place, add_up)
+        if shrink and fit.penalty:  # a leaf of a few outliers has its minimum absurdly far away
+            is_small = fit.weights < _FEW_ROWS * self.space.row_weights[output]
+            is_wild = is_small & (np.abs(values) > _WILD * guess)
+            values[is_wild] = np.copysign(guess, values)[is_wild]
         ratio = np.abs(values) @ fit.weights / (fitted @ fit.weights or 1)
         if shrink:  # as much as the learner's penalty shrank its own values
             values *= fit.weights / (fit.weights + fit.penalty + 1e-300)

@@ -22,8 +22,9 @@ from .losses import Loss, as_loss
 from .losses.links import Link, inverse_link
 from .model import by_row
 from .objective import Objective, Rows
+from .objective.faults import check_log_odds
 from .objective.objective import check_offset
-from .objective.rows import numbers, per_row, refuse_rows
+from .objective.rows import numbers, per_row, refuse_masked, refuse_rows
 from .tables import Encoding
 
 _MOST_CLASSES = 1_000
@@ -99,7 +100,7 @@ class Estimator(BaseEstimator):
         """The target as numbers."""
         return y
 
-    def _loss_for(self, rows: Rows) -> Loss:
+    def _loss_for(self, rows: Rows, cluster: Cluster) -> Loss:
         return as_loss(self.loss)
 
     def _decode(self, raw: np.ndarray) -> np.ndarray:
@@ -188,8 +189,12 @@ class Classification(ClassifierMixin, Estimator):
         labels = _labels(y, warn=True)
         parts = cluster.gather(pd.unique(labels).astype(labels.dtype))
         seen = np.concatenate([part for part in parts if len(part)] or parts)
-        check_classification_targets(seen[:20] if seen.dtype.kind != "f" else np.repeat(seen, 3))
-        classes = np.unique(seen)
+        if seen.dtype.kind == "f":
+            check_classification_targets(np.repeat(seen, 3))  # repeats, or it warns of rare classes
+        try:
+            classes = np.unique(seen)
+        except TypeError as error:
+            raise ValueError(f"y mixes types of label ({error}). Make them all text.") from None
         if len(classes) == 0:
             raise ValueError("y has no rows. Pass at least one row of each of two classes.")
         if len(classes) == 1:
@@ -208,7 +213,7 @@ class Classification(ClassifierMixin, Estimator):
         refuse_rows(codes < 0, labels, "y has an unknown class", remedy)
         return codes
 
-    def _loss_for(self, rows: Rows) -> Loss:
+    def _loss_for(self, rows: Rows, cluster: Cluster) -> Loss:
         """Two classes get one score if the function can work with one; otherwise each has one."""
         n_classes = len(self.classes_)
         default = "logistic" if n_classes == 2 else "softmax"
@@ -221,9 +226,10 @@ class Classification(ClassifierMixin, Estimator):
         per_class = replace(loss, n_outputs=n_classes)
         if n_classes == 2 and loss.n_outputs == 1 and loss.link != "softmax":
             try:
-                Objective(loss, rows)
+                objective = Objective(loss, replace(rows, offset=None), cluster)
             except ValueError:
                 return Objective(per_class, rows).loss
+            check_log_odds(objective, rows.y == 1)
             return loss
         return per_class
 
@@ -260,6 +266,7 @@ def _as_it_is(model: Estimator, raw: np.ndarray) -> np.ndarray:
 
 
 def _labels(y: Any, warn: bool) -> np.ndarray:
+    refuse_masked("y", y)
     labels = np.asarray(y)
     if not labels.dtype.isnative:  # which pandas cannot hash
         labels = labels.astype(labels.dtype.newbyteorder())

@@ -49,7 +49,7 @@ class HeldOut:
         return self.objective.per_row(self.raw)[0]
 
     def loss(self) -> float:
-        return self.objective.mean(self.row_losses())
+        return self.objective.reported(self.objective.mean(self.row_losses()))
 
 
 class Record:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from .cluster import Cluster
 from .objective import Rows
@@ -45,10 +46,13 @@ def make_folds(
     n_rows = cluster.sum(len(rows))
     n_folds = min(max(_N_FOLDS, n_rows // _MOST_HELD_OUT), 1000)
     classes = rows.y.astype(np.int64) if stratify else None
-    if cluster.is_shared and rows.groups is not None:  # hashes, equal on every worker
-        number = (rows.groups + seed) % n_folds
+    groups = rows.groups
+    if groups is None and not cluster.is_shared:
+        groups = _copies(X, rows.y)
+    if cluster.is_shared and groups is not None:  # hashes, equal on every worker
+        number = (groups + seed) % n_folds
     else:
-        number = fold_numbers(len(rows), classes, rows.groups, n_folds, seed)
+        number = fold_numbers(len(rows), classes, groups, n_folds, seed)
 
     def part(is_in: np.ndarray) -> Part:
         index = np.flatnonzero(is_in)
@@ -57,7 +61,7 @@ def make_folds(
     folds, n_held_out = [], 0
     for fold in range(n_folds):
         is_held_out = number == fold
-        if rows.groups is None:  # folds of one size share their compiled loss
+        if groups is None:  # folds of one size share their compiled loss
             is_held_out[np.flatnonzero(is_held_out)[max(1, len(rows) // n_folds) :]] = False
         size = cluster.sum(int(np.count_nonzero(is_held_out)))
         if size and n_rows - size > 1:
@@ -66,6 +70,23 @@ def make_folds(
         if n_held_out >= _ENOUGH_HELD_OUT:
             break
     return folds
+
+
+def _copies(X: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+    """A number for each row and its copies, if the table was resampled; otherwise None.
+
+    A held-out copy of a training row would reward memorising. But repeats will recur in new data
+    if they are few, or if they come from coarse features, and then they should count.
+    """
+    features, targets = (
+        pd.util.hash_pandas_object(pd.DataFrame(own, copy=False), index=False).to_numpy()
+        for own in (X, y)
+    )
+    number, distinct = pd.factorize(features)
+    is_resampled = max(100, len(X) / 20) <= len(distinct) <= 0.8 * len(X)
+    if is_resampled and len(pd.unique(features + targets)) <= 1.01 * len(distinct):
+        return number
+    return None
 
 
 def as_table(eval_set: Any) -> dict | None:

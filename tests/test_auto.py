@@ -5,6 +5,7 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from sklearn.datasets import make_friedman1
 
 import fgboost as fg
 from fgboost.cluster import Cluster
@@ -97,3 +98,24 @@ def test_an_interrupt_leaves_the_earlier_model_and_working_threads(rng):
         model.fit(X, X[:, 1], callback=interrupt)
     assert_allclose(model.predict(X), before)
     assert_allclose(model.fit(X, X[:, 0]).predict(X), before)
+
+
+@pytest.mark.parametrize(("loss", "sentinel"), [("absolute", 1e9), ("cauchy", 99_999)])
+def test_a_robust_loss_ignores_sentinel_targets(loss, sentinel):
+    X, y = make_friedman1(1000, noise=1, random_state=0)
+    X_test, y_test = make_friedman1(500, random_state=1)
+    y[:20] = sentinel
+    error = fg.BoostingRegressor(loss, random_state=1).fit(X, y).predict(X_test) - y_test
+    assert np.sqrt(np.mean(error**2)) < 1.2
+
+
+def test_a_resampled_tables_copies_are_not_mistaken_for_signal(rng):
+    X, y, drawn = rng.normal(size=(300, 4)), rng.normal(size=300), rng.integers(300, size=600)
+    model = fg.BoostingRegressor().fit(X[drawn], y[drawn])
+    assert model.predict(rng.normal(size=(300, 4))).std() < 0.1
+
+
+def test_repeats_of_coarse_features_are_held_out_like_any_rows(rng):
+    X, y = rng.integers(150, size=(600, 1)), rng.normal(size=600)
+    (X_fit, _), (X_held, _) = make_folds(X, Rows.checked(600, y), False, Cluster(), 0)[0]
+    assert np.isin(X_held, X_fit).mean() > 0.8

@@ -125,7 +125,7 @@ def test_a_pairwise_loss_gets_the_gradient_of_the_whole(rng):
     second, info = booster.step(first)
     with jax.enable_x64(True):
         assert_allclose(info.pseudo_residuals, -jax.grad(pairs)(first.pred, y, groups), atol=1e-12)
-        assert_allclose(fg.losses.pairwise(first.pred, y, groups=groups).mean(), first.loss)
+        assert_allclose(fg.losses.pairwise(first.pred, y, groups=groups).sum(), first.loss)
     assert second.loss < first.loss
     assert abs(second.pred.mean()) < 1e-12
 

@@ -170,3 +170,23 @@ def with_row_7(value):
 def test_bad_input_is_named(kind, arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         kind().fit(*arguments)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+@pytest.mark.parametrize("learner", ["tree", "linear"])
+@pytest.mark.parametrize("suffix", ["", "T12:00:00+02:00"])
+def test_dates_written_as_text_are_dates(library, learner, suffix):
+    text = [f"{day.date()}{suffix}" for day in pd.date_range("2024-01-01", periods=300)]
+    text[5], text[6], y = None, "", np.arange(300.0)
+    written, typed = library.DataFrame({"day": text}), pd.DataFrame({"day": pd.to_datetime(text)})
+    model = fg.BoostingRegressor(learner=learner, n_estimators=10)
+    expected = clone(model).fit(typed, y).predict(typed)
+    assert_array_equal(model.fit(written, y).predict(written), expected)
+    assert_allclose(model.predict([{"day": text[200]}]), expected[200])
+
+
+@pytest.mark.parametrize(("form", "last"), [("%d/%m/%Y", None), ("%Y-%m-%d", "soon")])
+def test_other_text_that_looks_like_dates_is_refused(form, last):
+    X = pd.DataFrame({"day": [*pd.date_range("2024-01-01", periods=299).strftime(form), last]})
+    with pytest.raises(ValueError, match=f"'day' looks like dates, but '{last or '01/01/2024'}'"):
+        fg.BoostingRegressor(n_estimators=1).fit(X, np.arange(300))

@@ -86,7 +86,7 @@ def _draw_gaps(ax: Axes, result: Comparison) -> None:
 def _finished(figure: Figure, result: Comparison) -> Figure:
     settings, n_seeds = result.settings, result.history["seed"].nunique()
     splits = f"mean of {n_seeds} splits" if n_seeds > 1 else "one split"
-    figure.suptitle(plain(f"{settings['loss']} loss, {settings['rows']:,} rows, {splits}"))
+    figure.suptitle(plain(f"Loss: {settings['loss']}; {settings['rows']:,} rows, {splits}"))
     handles, labels = figure.axes[0].get_legend_handles_labels()
     n_columns = max(1, min(len(labels), 120 // (5 + max(map(len, labels)))))
     figure.legend(handles, labels, loc="outside lower center", ncols=n_columns, frameon=False)

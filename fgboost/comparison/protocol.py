@@ -94,7 +94,7 @@ def compare(
     task = DescentClassifier(loss) if classify else DescentRegressor(_unless_auto(loss, "mse"))
     task._learn_target(y, Cluster())
     X, rows = drop_weightless(X, task._rows(n_rows(X), y, sample_weight, offset, data, groups))
-    common_loss = task._loss_for(rows)
+    common_loss = task._loss_for(rows, Cluster())
     settings = {
         "loss": common_loss.name,
         "loss_in_full": repr(common_loss),

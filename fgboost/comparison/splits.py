@@ -18,7 +18,7 @@ class Part(NamedTuple):
 
     def loss(self, raw: np.ndarray) -> float:
         """The mean loss of raw predictions for these rows."""
-        return self.objective.at(np.atleast_2d(raw.T)).loss
+        return self.objective.reported(self.objective.at(np.atleast_2d(raw.T)).loss)
 
 
 class Split(NamedTuple):
@@ -30,7 +30,7 @@ class Split(NamedTuple):
     hopeless: float  # a training loss so far above the start's that the fit must have diverged
 
     def start_loss(self, part: Part) -> float:
-        return part.objective.at(part.objective.constant(self.start)).loss
+        return part.loss(part.objective.constant(self.start).T)
 
 
 def make_split(X: Any, rows: Rows, loss: Loss, has_classes: bool, seed: int) -> Split:
@@ -57,4 +57,4 @@ def make_split(X: Any, rows: Rows, loss: Loss, has_classes: bool, seed: int) -> 
     at_start = objective.at(objective.constant(geometry.start)).loss
     hopeless = at_start + geometry.stiffness @ geometry.length**2
     train = Part(take_rows(X, rest), objective)
-    return Split(seed, train, validation, test, geometry.start, float(hopeless))
+    return Split(seed, train, validation, test, geometry.start, objective.reported(hopeless))

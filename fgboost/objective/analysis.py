@@ -1,5 +1,6 @@
 """Find out what kind of loss this is, by probing it near its start."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,8 @@ from ..cluster import Cluster
 from ..losses import Loss, LossLike, as_loss
 from ..native.arrays import aligned_copy
 from .coupling import couples_rows, is_local, refuse_coupled, undo_reduction
-from .objective import NonFiniteLoss, Objective
+from .faults import check_constant_start, check_minimum, check_slope, scattered
+from .objective import Objective
 from .rows import Rows, numbers
 from .start import Landmarks, decorrelate, find_start
 
@@ -57,15 +59,20 @@ def analyse(
     """Bind a loss to rows. With `may_rotate`, correlated outputs get a basis that parts them."""
     objective = Objective(loss, rows, cluster)
     landmarks = [Landmarks(objective, output) for output in range(objective.shape[0])]
+    spreads = [(own.spread_without_outliers or own.spread, own.spread) for own in landmarks]
     start = find_start(objective, landmarks)
-    length, secant = _lengths(objective, start, [own.spread for own in landmarks])
+    length, secant = _lengths(objective, start, spreads)
     if objective.is_total:
         objective = undo_reduction(objective, scattered(objective, start, length))
         if objective.row_by_row:
             start = find_start(objective, landmarks)
-            length, secant = _lengths(objective, start, [own.spread for own in landmarks])
+            length, secant = _lengths(objective, start, spreads)
 
     is_coupled, ignores_shift = _probe(objective, start, length)
+    if is_coupled:
+        check_constant_start(objective, start, length)
+    elif len(start) == 1:
+        check_minimum(objective, start, length)
     if objective.cluster.is_shared:
         refuse_coupled(
             loss, is_coupled or not is_local(objective, scattered(objective, start, length))
@@ -73,7 +80,7 @@ def analyse(
     if may_rotate and len(start) > 1 and (basis := _basis(objective, start)) is not None:
         objective = Objective(objective.loss, rows, cluster, basis, objective.row_by_row)
         start, ignores_shift = np.linalg.solve(basis, start), False
-        length, secant = _lengths(objective, start, list(length))
+        length, secant = _lengths(objective, start, [(own,) for own in length])
 
     is_quadratic = objective.program.degree == 2 and not is_coupled
     curvature, excess = _newton_quality(objective, start, is_coupled)
@@ -104,7 +111,7 @@ def pseudo_residuals(loss: LossLike, pred: Any, y: Any, **data: Any) -> np.ndarr
 
 
 def _lengths(
-    objective: Objective, start: np.ndarray, guesses: list[float]
+    objective: Objective, start: np.ndarray, guesses: Sequence[tuple[float, ...]]
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each output, a natural length and the secant curvature over it."""
     residual = objective.per_row(objective.constant(start))[1]
@@ -125,12 +132,12 @@ def _lengths(
 
     lengths, secants, has_slope = [], [], objective.size(residual.ravel()) > 0
     is_linked = objective.loss.link not in ("identity", "sort")
-    for output, guess in enumerate(guesses):
-        links = objective.loss.link
+    for output, likely in enumerate(guesses):
+        links, guess = objective.loss.link, likely[-1]
         is_linked = is_linked if isinstance(links, str) else links[output] != "identity"
         scan = [(guess or 1) * 4.0 ** (sign * n) for n in range(1, 20) for sign in (-1, 1)]
         tried = {}
-        for length in [1.0, *scan] if is_linked or not guess else [guess, 1.0, *scan]:
+        for length in [1.0, *scan] if is_linked or not guess else [*likely, 1.0, *scan]:
             tried[length], relative = change(output, length)
             if 0.05 < relative < 50:
                 break
@@ -140,7 +147,7 @@ def _lengths(
         lengths.append(length)
         secants.append(tried[length] / length if 0 < tried[length] < np.inf else 1.0)
     if not has_slope and cluster.sum(n_rows) > 1:
-        _check_slope(objective, start)
+        check_slope(objective, objective.constant(start + 0.123))
         raise ValueError(
             f"The gradient of the loss {objective.loss.name} is zero at every prediction tried, as "
             "for a count of errors or a rounded value. Use a smooth stand-in, such as a sigmoid, "
@@ -149,30 +156,10 @@ def _lengths(
     return np.array(lengths), np.array(secants)
 
 
-def scattered(objective: Objective, start: np.ndarray, length: np.ndarray) -> np.ndarray:
-    """Predictions near the start that lie on no kink and differ from row to row."""
-    pred = objective.constant(start)
-    pred += 0.1 * length[:, None] * np.resize(np.sin(np.arange(1, 1010)), objective.shape)
-    return pred
-
-
-def _check_slope(objective: Objective, pred: np.ndarray) -> None:
-    pred = pred if pred.ndim == 2 else objective.constant(pred + 0.123)
-    losses, residual = objective.per_row(pred, strict=True)
-    is_bad = np.isfinite(losses) & ~np.isfinite(residual).all(axis=0)
-    if is_bad.any():
-        row = int(np.argmax(is_bad))
-        raise NonFiniteLoss(
-            f"The loss {objective.loss.name} is finite in row {row} (y = {objective.rows.y[row]}), "
-            "but its gradient is not, so round 0 cannot begin. Usually jnp.where hides a branch "
-            "that is NaN or infinite: make that branch's input safe with a second jnp.where."
-        )
-
-
 def _probe(objective: Objective, start: np.ndarray, length: np.ndarray) -> tuple[bool, bool]:
     """Whether rows are coupled, and whether a common shift is ignored."""
     pred = scattered(objective, start, length)
-    _check_slope(objective, pred)
+    check_slope(objective, pred)
     is_coupled = any(objective.cluster.gather(couples_rows(objective, pred, length)))
     if not is_coupled and len(start) == 1:
         return False, False

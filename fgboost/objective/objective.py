@@ -105,6 +105,10 @@ class Objective:
     def mean(self, weighted: np.ndarray) -> float:
         return float(self.cluster.sum(total(weighted))) / self.total_weight
 
+    def reported(self, mean: float) -> float:
+        """A mean loss as users know it: a function that returns one number is taken at its word."""
+        return float(mean) * (self.total_weight if self.is_total else 1)
+
     def size(self, weighted: np.ndarray) -> float:
         """The sum of absolute values over all rows."""
         return float(self.cluster.sum(absolute_sum(weighted)))

@@ -63,8 +63,15 @@ def refuse_rows(is_bad: np.ndarray, values: np.ndarray, problem: str, remedy: st
         raise ValueError(f"{problem} in row {bad[0]} ({values[bad[0]]}){others}. {remedy}")
 
 
+def refuse_masked(name: str, values: Any) -> None:
+    """`np.asarray` would uncover what a masked array hides."""
+    if isinstance(values, np.ma.MaskedArray):
+        refuse_rows(np.ma.getmaskarray(values), values, f"{name} is masked", "Drop such rows.")
+
+
 def per_row(name: str, values: Any, n_rows: int) -> np.ndarray:
     """An array with one entry per row. A single column loses its axis, so it cannot broadcast."""
+    refuse_masked(name, values)
     array = np.asarray(values)
     if array.shape[:1] != (n_rows,):
         found = f"{len(array)} rows" if array.ndim else "no rows"

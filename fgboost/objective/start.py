@@ -33,7 +33,10 @@ class Landmarks:
         median = below / 2 + above / 2
         self.lowest, self.highest = y[0], y[-1]
         self.values = list(dict.fromkeys([median, np.sum(y * weight), *others, y[0], y[-1]]))
-        self.spread = float(np.sum(np.abs(y - median) * weight))
+        distance = np.abs(y - median)
+        self.spread = float(np.sum(distance * weight))
+        far = np.quantile(distance, 0.9, weights=weight, method="inverted_cdf")
+        self.spread_without_outliers = float(np.sum(np.minimum(distance, 20 * far) * weight))
 
 
 def find_start(objective: Objective, landmarks: list[Landmarks]) -> np.ndarray:
@@ -67,6 +70,11 @@ def _sums(objective: Objective, values: np.ndarray, output: int, value: float) -
     return objective.cluster.sum(sums_of(losses, residual[output]))
 
 
+def _is_defined(sums: np.ndarray) -> bool:
+    """The nudge makes log(0) and 0 / 0 finite, but their slopes give them away."""
+    return bool(np.isfinite(sums[0]) and sums[3] < 1e90)
+
+
 def _far_values(landmarks: Landmarks) -> list[float]:
     """For a loss that is undefined at every likely start."""
     beyond = [landmarks.highest + landmarks.spread, landmarks.lowest - landmarks.spread]
@@ -78,7 +86,7 @@ def _no_finite_start(objective: Objective, tried: np.ndarray) -> NonFiniteLoss:
     return NonFiniteLoss(
         f"The loss {objective.loss.name} is not finite for any constant prediction, so round 0 "
         f"has no start: {objective.blame(objective.constant(tried))}. Check y and the per-row "
-        "data against the loss's domain."
+        "data against the loss's domain, and add a small number to any divisor that can be 0."
     )
 
 
@@ -86,8 +94,7 @@ def _finite_start(objective: Objective, landmarks: list[Landmarks]) -> np.ndarra
     ones, medians = np.ones(len(landmarks)), np.array([own.values[0] for own in landmarks])
     for values in [0 * ones, ones, ones / 2, medians, *np.outer(_far_values(landmarks[0]), ones)]:
         losses, residual = objective.per_row(objective.constant(values))
-        # The nudge makes log(0) finite, but not its slope's square.
-        if np.isfinite(objective.mean(losses)) and objective.size(residual.ravel()) < 1e90:
+        if _is_defined(objective.cluster.sum(sums_of(losses, residual.ravel()))[0]):
             return values.copy()
     raise _no_finite_start(objective, ones)
 
@@ -106,9 +113,9 @@ def _minimise_output(
             seen = {value: sums_at(value)[0] for value in others} | seen
         elif len(start) > 1:
             seen[best] = sums_at(best)[0]
-        if not any(np.isfinite(sums[0]) for sums in seen.values()):
+        if not any(map(_is_defined, seen.values())):
             seen = {value: sums_at(value)[0] for value in _far_values(landmarks)}
-        finite = {value: sums for value, sums in seen.items() if np.isfinite(sums[0])}
+        finite = {value: sums for value, sums in seen.items() if _is_defined(sums)}
         if not finite:
             raise _no_finite_start(objective, np.full(len(start), landmarks.values[0]))
         lowest = min(sums[0] + 1e-13 * sums[2] for sums in finite.values())

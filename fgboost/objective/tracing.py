@@ -42,7 +42,8 @@ def trace(loss: Loss, rows: Rows, basis: np.ndarray | None, row_by_row: bool) ->
         shape = (len(rows),) if loss.n_outputs == 1 else (len(rows), loss.n_outputs)
         raise ValueError(
             f"The loss {loss.name} failed on pred of shape {shape} and y of shape {rows.y.shape}: "
-            f"{str(errors[0]).splitlines()[0]} (If it predicts several numbers per row, pass "
+            f"{str(errors[0]).splitlines()[0]} (Rows may be held out, so pass per-row arrays "
+            "with fit(..., data={'name': column}). For several predictions per row, pass "
             "Loss(fn, n_outputs=...).)"
         ) from errors[0]
     raise errors[0]

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .column import MISSING_WORDS, ZONE
 from .measurements import are_measurements, sample_labels, worst_value
 
-# These mean "missing" among numbers and dates only: among labels, NA may be Namibia.
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "-", "–", "—", "?", ".", "\\n"}
 _BOOLEANS = {"true": True, "false": False}
 _UNITS = "[%$€£¥]"
 _DATE_LIKE = r"(\d{1,4}([-/.])\d{1,2}\2\d{1,4}|\d{1,2}[- ][A-Za-z]{3,9}[- ]\d{2,4})([T ]\d.*)?"
@@ -52,7 +51,7 @@ def refuse_respelled_classes(target: pd.Series) -> None:
 
 
 def _blank_missing(column: pd.Series) -> pd.Series:
-    return column.mask(column.str.lower().isin(_MISSING))
+    return column.mask(column.str.lower().isin(MISSING_WORDS))
 
 
 def _read_numbers(distinct: pd.Index) -> dict[str, np.ndarray]:
@@ -130,7 +129,7 @@ def _read_dates(column: pd.Series, distinct: pd.Index) -> Any:
     clocks = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
     year_first = distinct.str.match("[0-9]{4}").any()
     formats = ["ISO8601"] if year_first else map("".join, product(days, clocks))
-    zoned = bool(distinct.str.contains(":[0-9.]+ ?(?:Z|[-+][0-9:]+)$").any())
+    zoned = bool(distinct.str.contains(ZONE).any())
     attempts = [pd.to_datetime(distinct, format=f, errors="coerce", utc=zoned) for f in formats]
     readings = [dates for dates in attempts if not dates.hasnans]
     remedy = f"Write dates as 2024-12-31, or pass --drop or --categorical {column.name}"

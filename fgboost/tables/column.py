@@ -1,5 +1,6 @@
 """One column from any library, read into NumPy without losing a value."""
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from datetime import date, time, timedelta
@@ -18,6 +19,11 @@ DURATION = "durations"
 TEXT = "text"
 CODE = "numbered categories"
 EMPTY = "no values"
+
+# These mean "missing" among numbers and dates only: among labels, NA may be Namibia.
+MISSING_WORDS = {"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", *"-–—?."}
+ZONE = ":[0-9.]+ ?(?:Z|[-+][0-9:]+)$"
+_ISO_DATE = re.compile(r"\s*\d{4}[-/]\d\d[-/]\d\d")
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,18 @@ class Column:
 
     def present(self) -> np.ndarray:
         return self.values if self.missing is None else self.values[~self.missing]
+
+    def as_dates(self) -> "Column":
+        """Text such as 2024-12-31 as dates, if all of it is; any other column as it is."""
+        if self.kind != TEXT or not any(map(_ISO_DATE.match, self.levels[:5])):
+            return self
+        text = pd.Index(self.levels).str.strip()
+        is_zoned = bool(text.str.contains(ZONE).any())
+        dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=is_zoned)
+        is_read = dates.notna() & text.str.match(_ISO_DATE)
+        if not (is_read | text.str.lower().isin(MISSING_WORDS)).all():
+            return self
+        return _from_pandas(pd.Series(dates.array.take(self.values, allow_fill=True)), "")
 
     def as_categories(self) -> "Column":
         if self.kind != NUMBER:

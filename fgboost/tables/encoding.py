@@ -157,6 +157,8 @@ class Encoding:
         column = table.column(j)
         if column.is_empty():
             return None
+        if coder.kind in (DATE, ZONED_DATE):
+            column = column.as_dates()
         if coder.kind == CODE and column.kind == NUMBER:
             return column.as_categories()
         if column.kind != coder.kind and {column.kind, coder.kind} != {TEXT, CODE}:

@@ -14,6 +14,7 @@ _NUMBER = re.compile(
     r"(\s*[%$€£¥]|\s[^\d\s]{1,4})?\)?\s*"  # a unit, as in 7% or 12 kg
 )
 _SPREADSHEET_ERROR = re.compile(r"\s*#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|#+)\s*")
+_DATE = re.compile(r"\s*(\d{4}-\d\d-\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d)([T ]\d.*)?\s*")
 _PADDED_CODE = re.compile(r"0\d+")
 
 
@@ -39,6 +40,12 @@ def are_measurements(labels: Iterable[str], n_rows: float) -> bool:
         # Postcodes and the like keep their leading zeros; measurements have none.
         return len(numbers) > FEW_LABELS and not any(map(_PADDED_CODE.fullmatch, numbers))
     return len(numbers) > FEW_LABELS or len(numbers) > max(2, n_rows / 2)
+
+
+def are_dates(labels: list[str]) -> bool:
+    """Whether these distinct labels are dates, which as categories would lose their order."""
+    n_dates = sum(bool(_DATE.fullmatch(label)) for label in labels)
+    return n_dates > max(FEW_LABELS, 0.8 * len(labels))
 
 
 def worst_value(labels: Iterable[str]) -> str:

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from .categories import Categories, choose_levels, count_levels, propose_levels, tally
 from .column import CODE, EMPTY, NUMBER, TEXT, Column
-from .measurements import are_measurements, sample_labels, worst_value
+from .measurements import are_dates, are_measurements, sample_labels, worst_value
 from .quantities import Quantity, choose_knots, exceeds_float, needs_nanoseconds, propose_knots
 from .table import Table
 
@@ -56,7 +57,8 @@ def survey(table: Table, weight: np.ndarray | None, gather: Gather) -> list[Code
 
     labelled = [j for j, p in enumerate(profiles) if p.kind in (TEXT, CODE) and not p.order]
     large = [j for j, p in enumerate(profiles) if p.large or p.nanoseconds]
-    columns = {j: _own_column(table, j) for j in labelled + large}
+    columns = {j: _own_column(table, j) for j in labelled}
+    columns |= {j: _own_column(table, j).as_dates() for j in large}
     counts = {j: _count(columns[j], weight if repeated else None) for j in labelled}
     proposals = gather(
         {j: propose_knots(columns[j], profiles[j].unit) for j in large}
@@ -102,6 +104,7 @@ def _overview(table: Table, weight: np.ndarray | None) -> Overview:
 def _profile(column: Column) -> Profile:
     if column.is_empty():
         return Profile(EMPTY)
+    column = column if column.declared else column.as_dates()
     if column.kind in (TEXT, CODE):
         order = tuple(column.levels) if column.ordered else ()
         return Profile(column.kind, declared=column.declared, order=order)
@@ -152,4 +155,12 @@ def _refuse_measurements(name: Hashable, sample: list[str], n_rows: float) -> No
             f"Column {name!r} looks like numbers but holds text, such as {worst_value(sample)!r}. "
             "Convert it to numbers (read_csv has decimal=, thousands= and na_values=), "
             "or give it a categorical dtype if these are labels."
+        )
+    if are_dates(sample):
+        odd = sample[
+            pd.to_datetime(sample, format="ISO8601", errors="coerce", utc=True).isna().argmax()
+        ]
+        raise ValueError(
+            f"Column {name!r} looks like dates, but {odd!r} is not one in the form 2024-12-31. "
+            "Convert it with pd.to_datetime, or give it a categorical dtype if these are labels."
         )

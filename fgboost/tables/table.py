@@ -92,6 +92,8 @@ def plain_label(label: Any) -> Hashable:
 def _as_frame_or_array(X: Any) -> Any:
     if isinstance(X, pd.DataFrame):
         return X
+    if isinstance(X, list) and X and isinstance(X[0], dict):
+        return pd.DataFrame(X)
     if sparse.issparse(X):
         raise TypeError("Sparse input is not supported. Pass X.toarray() instead.")
     frame = nw.from_native(X, pass_through=True)
