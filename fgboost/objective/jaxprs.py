@@ -73,11 +73,20 @@ def _degree_of(eqn: Any, given: list[float]) -> float:
     return given[0] * power if power and power in (1, 2) else math.inf
 
 
-def primitives(eqns: list) -> Iterator[str]:
+def _nested(eqns: list) -> Iterator[Any]:
     for eqn in eqns:
-        yield eqn.primitive.name
+        yield eqn
         for inner in jaxprs_in_params(eqn.params):
-            yield from primitives(inner.eqns)
+            yield from _nested(inner.eqns)
+
+
+def primitives(eqns: list) -> set[str]:
+    return {eqn.primitive.name for eqn in _nested(eqns)}
+
+
+def work(jaxpr: Jaxpr) -> int:
+    """Roughly how many numbers one evaluation computes."""
+    return sum(getattr(v.aval, "size", 0) for eqn in _nested(jaxpr.eqns) for v in eqn.outvars)
 
 
 def hoist(jaxpr: Jaxpr) -> tuple[Jaxpr | None, Jaxpr]:

@@ -3,7 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -11,26 +11,24 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Jaxpr
 
-from .jaxprs import degrees, fingerprint, hoist, primitives
+from .jaxprs import degrees, fingerprint, hoist, primitives, work
 
 _MOST_KEPT = 128
 _MOST_CELLS = 2**24  # in a batch of Hessian products, each of rows × outputs
 # Wider vectors, and no hand-over of short reductions to a library that is slow at them.
 _WISHES = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
+_TINY = 2_000  # numbers computed, up to which optimising takes longer than it saves in a fit
 
 
 @cache
-def _compiler_options() -> dict[str, Any]:
+def _compiler_options(is_tiny: bool) -> dict[str, Any]:
     """XLA's options come and go between releases. These affect only speed."""
+    options = _WISHES | ({"xla_backend_optimization_level": 0} if is_tiny else {})
     try:
-        jax.jit(jnp.negative, compiler_options=_WISHES)(1.0)
+        jax.jit(jnp.negative, compiler_options=options)(1.0)
     except jax.errors.JaxRuntimeError:
         return {}
-    return _WISHES
-
-
-def _jit(function: Callable, **options: Any) -> Any:
-    return jax.jit(function, compiler_options=_compiler_options(), **options)
+    return options
 
 
 class Program:
@@ -40,10 +38,11 @@ class Program:
         self.degree = degrees(jaxpr, [1] + [0] * (len(jaxpr.invars) - 1))[0]
         self._prepare, self._rest = hoist(jaxpr)
         self.prepare = tuple if self._prepare is None else jax.jit(self._hoisted)
-        self.first_order = _jit(self._first_order)
-        self.second_order = _jit(self._second_order, static_argnums=3)
-        self.across_kinks = _jit(self._across_kinks)
-        self.shift_hessian = _jit(self._shift_hessian)
+        jit = partial(jax.jit, compiler_options=_compiler_options(work(self._rest) <= _TINY))
+        self.first_order = jit(self._first_order)
+        self.second_order = jit(self._second_order, static_argnums=3)
+        self.across_kinks = jit(self._across_kinks)
+        self.shift_hessian = jit(self._shift_hessian)
 
     def losses(self, pred: Array, inputs: Any) -> Array:
         """Each row's loss, times its weight."""
