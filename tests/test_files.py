@@ -367,6 +367,15 @@ def test_a_cycle_in_a_tree_is_refused(path):
         fg.load(path)
 
 
+def test_two_nodes_that_share_their_children_are_refused(path):
+    header, arrays = parts("tree")
+    assert arrays["node.left"][2] > 2
+    arrays["node.left"][1] = arrays["node.left"][2]
+    container.write(path, header, arrays)
+    with pytest.raises(ValueError, match="two parents"):
+        fg.load(path)
+
+
 @pytest.mark.parametrize("kind", ["three_classes", "linear", "spline", "descent_linear"])
 def test_an_array_that_is_absent_or_misshapen_is_refused(kind, path):
     header, arrays = parts(kind)

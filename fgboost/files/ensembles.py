@@ -10,7 +10,7 @@ from ..learners.spline import SplineModel
 from ..model import Ensemble, Round, Term
 from ..trees.bins import Bins
 from ..trees.forest import TreeModel
-from ..trees.workspace import NODE
+from ..trees.workspace import MAX_LEAVES, NODE
 from .container import Arrays, checked, require
 
 _NODE_FIELDS = ("left", "feature", "threshold", "depth", "gain", "weight")
@@ -111,6 +111,9 @@ def _unpack_trees(arrays: Arrays, count: int, n_columns: int) -> list[TreeModel]
     has_children = (left > place) & (left < np.repeat(sizes, sizes) - 1) & (left % 2 == 1)
     require((left == 0) | has_children, "a child index")  # so every walk ends, inside its tree
     require(2 * np.add.reduceat(has_children, roots, dtype=int) + 1 == sizes, "the shape of a tree")
+    n_parents = np.bincount((left + np.repeat(roots, sizes))[has_children])
+    require(n_parents <= 1, "a child with two parents")
+    require(sizes < 2 * MAX_LEAVES, "the size of a tree")
     which = _indices(arrays, "tree.edges", count, len(bins))
     return [
         TreeModel(bins[own], nodes[span], values[span])
