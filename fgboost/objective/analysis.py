@@ -13,7 +13,7 @@ from .coupling import couples_rows, is_local, refuse_coupled, undo_reduction
 from .faults import check_constant_start, check_minimum, check_slope, scattered
 from .objective import Objective
 from .rows import Rows, numbers
-from .start import Landmarks, decorrelate, find_start
+from .start import decorrelate, find_landmarks, find_start
 
 _MOST_NEWTON_EXCESS = 3.0
 _MOST_CORRELATION = 4.0  # as a condition number
@@ -58,7 +58,7 @@ def analyse(
 ) -> tuple[Objective, Geometry]:
     """Bind a loss to rows. With `may_rotate`, correlated outputs get a basis that parts them."""
     objective = Objective(loss, rows, cluster)
-    landmarks = [Landmarks(objective, output) for output in range(objective.shape[0])]
+    landmarks = find_landmarks(objective)
     spreads = [(own.spread_without_outliers or own.spread, own.spread) for own in landmarks]
     start = find_start(objective, landmarks)
     length, secant = _lengths(objective, start, spreads)

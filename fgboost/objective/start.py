@@ -15,12 +15,12 @@ _SAMPLE_ROWS = 20_000
 class Landmarks:
     """Typical values of the target: where a prediction on the target's scale might start."""
 
-    def __init__(self, objective: Objective, output: int) -> None:
+    def __init__(self, objective: Objective, column: int) -> None:
         rows, cluster = objective.rows, objective.cluster
         y = rows.y
         if rows.offset is not None and rows.offset.shape == y.shape:
             y = y - rows.offset
-        y = y if y.ndim == 1 else y[:, output if y.shape[1] == objective.shape[0] else 0]
+        y = y if y.ndim == 1 else y[:, column]
         y = cluster.sample(y, _SAMPLE_ROWS)
         weight = (
             np.ones(len(y)) if rows.weight is None else cluster.sample(rows.weight, _SAMPLE_ROWS)
@@ -37,6 +37,14 @@ class Landmarks:
         self.spread = float(np.sum(distance * weight))
         far = np.quantile(distance, 0.9, weights=weight, method="inverted_cdf")
         self.spread_without_outliers = float(np.sum(np.minimum(distance, 20 * far) * weight))
+
+
+def find_landmarks(objective: Objective) -> list[Landmarks]:
+    """For each output, from its own column of the target if it has one."""
+    n_outputs = objective.shape[0]
+    if objective.rows.y.shape[1:] == (n_outputs,):
+        return [Landmarks(objective, output) for output in range(n_outputs)]
+    return [Landmarks(objective, 0)] * n_outputs
 
 
 def find_start(objective: Objective, landmarks: list[Landmarks]) -> np.ndarray:
