@@ -2,12 +2,12 @@
 
 import asyncio
 import operator
+import pickle
 import threading
 from collections.abc import Callable
 from typing import Any
 
 from distributed import Worker, get_worker
-from distributed.protocol import to_serialize
 
 from ..cluster import Cluster
 
@@ -18,11 +18,11 @@ class Aborted(RuntimeError):
 
 class _Mailbox:
     def __init__(self) -> None:
-        self.messages: dict[tuple[int, int], Any] = {}
+        self.messages: dict[tuple[int, int], bytes] = {}
         self.changed = threading.Condition()
         self.failure: str | None = None
 
-    def put(self, label: tuple[int, int], part: Any) -> None:
+    def put(self, label: tuple[int, int], part: bytes) -> None:
         with self.changed:
             self.messages[label] = part
             self.changed.notify()
@@ -37,7 +37,7 @@ def open_mailbox(fit: str, dask_worker: Worker) -> None:
     mailboxes = dask_worker.extensions.setdefault("fgboost", {})
     mailboxes[fit] = _Mailbox()
 
-    def deliver(fit: str, turn: int, sender: int, part: Any) -> None:
+    def deliver(fit: str, turn: int, sender: int, part: bytes) -> None:
         if fit in mailboxes:
             mailboxes[fit].put((turn, sender), part)
 
@@ -70,7 +70,7 @@ class Team(Cluster):
         return self._combine(part, operator.add)
 
     def gather(self, part: Any) -> list[Any]:
-        parts = self._combine(_Parts({self.rank: part}), _Parts.merged).by_rank
+        parts = self._combine({self.rank: part}, operator.or_)
         return [parts[rank] for rank in range(len(self.addresses))]
 
     def _combine(self, part: Any, merge: Callable[[Any, Any], Any]) -> Any:
@@ -93,12 +93,12 @@ class Team(Cluster):
 
     def _send(self, rank: int, part: Any) -> None:
         message = {"fit": self.fit, "turn": self.turn, "sender": self.rank}
-        # A copy, since the caller may reuse its array before the message has left.
-        part = to_serialize(part.copy() if hasattr(part, "copy") else part)
+        # Pickled now, since the caller may reuse its array before the message has left.
+        message |= {"part": pickle.dumps(part, protocol=5), "reply": False}
 
         async def send() -> None:
             try:
-                await self.worker.rpc(self.addresses[rank]).fgboost_deliver(part=part, **message)
+                await self.worker.rpc(self.addresses[rank]).fgboost_deliver(**message)
             except Exception as error:
                 self.mailbox.fail(f"The worker {self.addresses[rank]} did not answer: {error!r}.")
 
@@ -109,20 +109,10 @@ class Team(Cluster):
             while (self.turn, rank) not in self.mailbox.messages:
                 self._check()
                 self.mailbox.changed.wait(1.0)
-            return self.mailbox.messages.pop((self.turn, rank))
+            return pickle.loads(self.mailbox.messages.pop((self.turn, rank)))
 
     def _check(self) -> None:
         if self.mailbox is None or self.task.state == "cancelled":  # as when the client has gone
             raise Aborted("The fit was called off.")
         if self.mailbox.failure:
             raise Aborted(self.mailbox.failure)
-
-
-class _Parts:
-    """Opaque to Dask, which would otherwise turn the lists inside into tuples."""
-
-    def __init__(self, by_rank: dict[int, Any]) -> None:
-        self.by_rank = by_rank
-
-    def merged(self, other: "_Parts") -> "_Parts":
-        return _Parts(self.by_rank | other.by_rank)
