@@ -1,6 +1,7 @@
 """The same loop on worker processes, on loopback."""
 
 import os
+import platform
 import signal
 import time
 
@@ -9,11 +10,13 @@ import dask.dataframe as dd
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from distributed import Client, LocalCluster, wait
 from numpy.testing import assert_allclose
 
 import fgboost as fg
+from fgboost.distributed.allocator import reusing_memory
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(3000, 5))
@@ -105,6 +108,24 @@ def test_columns_of_one_parquet_table_stay_aligned(client, tmp_path):
 
 def explode(block):
     raise AssertionError("the data was read")
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="a setting of glibc")
+def test_a_worker_keeps_freed_memory_during_a_fit_and_not_after(client):
+    def kept_megabytes():
+        def kept():
+            before = psutil.Process().memory_info().rss
+            np.ones(30 * 2**20, np.uint8)
+            return (psutil.Process().memory_info().rss - before) / 2**20
+
+        with reusing_memory():
+            pass  # hands back what earlier tests left
+        with reusing_memory():
+            during = kept()
+        return during, kept()
+
+    during, after = next(iter(client.run(kept_megabytes).values()))
+    assert during > 15 > after
 
 
 def test_prediction_is_lazy(client):

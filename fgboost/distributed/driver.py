@@ -18,6 +18,7 @@ from ..losses import as_loss
 from ..native.arrays import aligned_copy
 from ..objective import Objective, Rows
 from ..objective.coupling import is_local, refuse_coupled, undo_reduction
+from .allocator import reusing_memory
 from .partitions import Table, count_rows, flattened, joined, nested, partitions, template
 from .team import Aborted, Team, close_mailbox, open_mailbox
 
@@ -187,7 +188,8 @@ def _run_loop(job: _Job, shares: list[list[Table]]) -> dict[str, Any] | None:
     secede()  # a loop that waits for its peers must not hold up other tasks, or another fit
     model.n_jobs, model.verbose = model.n_jobs or get_worker().state.nthreads, False
     table, *eval_table = map(joined, job.templates, shares)
-    model._fit(table, next(iter(eval_table), None), None, team)
+    with reusing_memory():
+        model._fit(table, next(iter(eval_table), None), None, team)
     team.sum(0)  # nobody leaves while a peer may still need an answer
     if team.rank:
         return None

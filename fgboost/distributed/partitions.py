@@ -12,6 +12,7 @@ import pandas as pd
 from ..cluster import is_dask
 from ..objective.rows import numbers
 from ..tables import n_rows, take_rows
+from ..tables.table import is_one_block
 
 Table = dict[str | tuple[str, str], Any]  # `fit`'s arguments, with data[name] as ("data", name)
 
@@ -114,6 +115,12 @@ def _concatenate(parts: list[Any]) -> Any:
         return parts[0]
     if not isinstance(parts[0], pd.DataFrame):
         return np.concatenate(parts)
+    if all(map(is_one_block, parts)):  # pandas would leave columns apart, to be copied again
+        dtype = np.result_type(*(part.dtypes.iloc[0] for part in parts))
+        block = np.empty((parts[0].shape[1], sum(map(len, parts))), dtype)
+        for j, column in enumerate(block):
+            np.concatenate([part.iloc[:, j].to_numpy() for part in parts], out=column)
+        return pd.DataFrame(block.T, columns=parts[0].columns, copy=False)
     # Partitions may know different categories, and pandas would then forget the type.
     whole, types = pd.concat(parts, ignore_index=True), parts[0].dtypes
     return whole.astype({name: "category" for name in whole if types[name] == "category"})

@@ -34,7 +34,7 @@ class Table:
             if names is not None and rearranged:
                 self._positions = _find(names, self.names)
                 self.names = list(names)
-            elif isinstance(source, pd.DataFrame) and _is_one_block(source):
+            elif isinstance(source, pd.DataFrame) and is_one_block(source):
                 self.matrix = source.to_numpy()
         self.n_rows, self.n_columns = len(source), len(self._positions)
         if self.n_columns == 0:
@@ -126,7 +126,7 @@ def _was_coerced(array: np.ndarray) -> bool:
     return kind in "US" or (kind == "f" and bool((np.abs(array.astype(float)) >= 2**53).any()))
 
 
-def _is_one_block(frame: pd.DataFrame) -> bool:
+def is_one_block(frame: pd.DataFrame) -> bool:
     dtypes = set(frame.dtypes)
     return len(dtypes) == 1 and all(isinstance(d, np.dtype) and d.kind in "biuf" for d in dtypes)
 
