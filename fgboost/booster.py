@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ import optax
 
 from .checks import check_choice, check_number, check_optimizer, seed_from
 from .cluster import Cluster
-from .directions import Ties, transform
+from .directions import Ties, pull_cap, transform
 from .learners import as_learner
 from .learners.base import Context, PreparedLearner
 from .learners.regressor import Regressor
@@ -91,13 +92,17 @@ class Booster:
 
     def step(self, state: State) -> tuple[State, RoundInfo]:
         """Do one round."""
-        space, point, (reach, ties, momentum) = state.run.space, state.point, state.memory
+        space, point = state.run.space, state.point
+        reach, ties, is_capped, momentum = state.memory
         seed = self.seed + state.round * _SEEDS_PER_ROUND
 
         # Direction: learners fit the pseudo-residuals. None stands for the point's own.
         residual = direction = ties.resolve(space, point)
-        if self.optimizer is not None:
-            plain = point.residual if residual is None else residual
+        plain, cap = point.residual if residual is None else residual, None
+        if is_capped:
+            cap = pull_cap(space.objective, plain[0])
+            direction = np.clip(plain, -cap, cap)
+        elif self.optimizer is not None:
             direction, momentum = transform(self.optimizer, momentum, space, point, plain)
         sample = None
         if self.subsample < 1:
@@ -106,10 +111,11 @@ class Booster:
 
         # Step: a rule sizes the fits by the loss, and moves.
         is_transformed = self.optimizer is not None
-        step = Step(
-            space, point, fits, self._rate(state), reach, sample is not None, is_transformed
-        )
+        rate = self._rate(state)
+        step = Step(space, point, fits, rate, reach, sample is not None, is_transformed, cap)
         move = RULES[self.rule](step)
+        if is_capped and move.point is point:  # the rest of the way needs the true slopes
+            return self.step(replace(state, memory=state.memory._replace(is_capped=False)))
         if not math.isfinite(move.point.loss):
             raise NonFiniteLoss(
                 f"The loss is not finite after round {state.round + 1}: "
@@ -122,9 +128,9 @@ class Booster:
             Term(own.fit.model, move.scales[axis], axis) for axis, own in enumerate(move.sized)
         )
         chain = state.chain, Round(terms, space.recentre(point, move.point))
-        if residual is not None and self.rule != "constant" and not is_transformed:
-            ties = ties.after(space, point, residual, fits)
-        memory = Memory([own.reach for own in move.sized], ties, momentum)
+        if direction is not None and self.rule != "constant" and not is_transformed:
+            ties = ties.after(space, point, direction, fits)
+        memory = Memory([own.reach for own in move.sized], ties, is_capped, momentum)
         after = State(state.run, state.round + 1, move.point, memory, chain)
         return after, RoundInfo(space.objective, point, residual, fits, move)
 
@@ -152,7 +158,9 @@ class Booster:
 
         encode = encoder(encoding, self.learner)
         axes = np.eye(len(newton)) if objective.basis is None else objective.basis.T
-        memory = Memory(np.where(newton, 1, 1 / geometry.stiffness).tolist(), Ties.initial(space))
+        is_capped = geometry.is_narrow and self.direction == self.rule == "auto" and not is_textbook
+        reach = np.where(newton, 1, 1 / geometry.stiffness).tolist()
+        memory = Memory(reach, Ties.initial(space), is_capped)
         point = space.at(objective.constant(geometry.start))
         run = Run(space, axes, Ensemble(geometry.start @ axes, axes, ()), encode)
         return State(run, 0, point, memory, None)
@@ -168,7 +176,9 @@ class Booster:
                 f"up: {space.objective.blame(point.pred)}. Fit with warm_start=False."
             )
         run = state.run._replace(earlier=model)
-        return State(run, len(model.rounds), point, memory or state.memory, None)
+        memory = memory or state.memory
+        memory = memory._replace(is_capped=memory.is_capped and state.memory.is_capped)
+        return State(run, len(model.rounds), point, memory, None)
 
     def _rate(self, state: State) -> float:
         if not callable(self.learning_rate):

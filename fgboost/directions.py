@@ -9,7 +9,7 @@ import optax
 
 from .learners.base import Fit
 from .native.arrays import aligned_empty
-from .objective import Point
+from .objective import Objective, Point
 from .space import Space
 
 _NARROWEST, _WIDEST = 1e-9, 1e-3  # of the loss's natural length
@@ -57,6 +57,18 @@ class Ties(NamedTuple):
             kept = objective.size(used[output]) / (objective.size(point.residual[output]) or 1)
             factors[output] = 2.0 if kept > 0.5 else 0.5
         return Ties(np.clip(self.width * factors, _NARROWEST * length, _WIDEST * length), preferred)
+
+
+def pull_cap(objective: Objective, residual: np.ndarray) -> np.ndarray | float:
+    """A bound for each row's pseudo-residual, near the size of a typical one.
+
+    Under a narrow loss the rows that already fit pull hardest, and would leave the others unheard.
+    """
+    weight = 1.0 if objective.rows.weight is None else objective.rows.weight
+    sizes, cap = np.abs(residual), np.inf
+    for _ in range(3):
+        cap = objective.mean(np.minimum(sizes, cap * weight))
+    return cap * weight
 
 
 class Momentum(NamedTuple):

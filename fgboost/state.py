@@ -25,6 +25,7 @@ class Memory(NamedTuple):
 
     reach: list[float]
     ties: Ties
+    is_capped: bool
     momentum: Momentum | None = None
 
 

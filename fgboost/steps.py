@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .learners.base import Fit, LeafFit
-from .native.arrays import add_by_leaf, aligned_copy, sum_by_leaf
+from .native.arrays import add_by_leaf, aligned_copy, frozen, sum_by_leaf
 from .objective import Point
 from .objective.search import minimise, sums_of
 from .space import Space
@@ -41,6 +41,7 @@ class Step:
         is_sampled: The fits saw only some rows, so the loss on all of them may rise a little.
         is_transformed: An optimiser has changed the direction, so a fit's sums do not describe
             the loss.
+        cap: A bound on each row's slope, for a search to look past the nearest dip in the loss.
     """
 
     def __init__(
@@ -52,9 +53,10 @@ class Step:
         reach: Sequence[float],
         is_sampled: bool,
         is_transformed: bool,
+        cap: np.ndarray | float | None,
     ) -> None:
         self.space, self.point, self.rate, self.is_sampled = space, point, rate, is_sampled
-        self.is_transformed = is_transformed
+        self.is_transformed, self.cap = is_transformed, cap
         self.unsized = [Sized(fit, 1.0, guess) for fit, guess in zip(fits, reach, strict=True)]
 
     def constant(self) -> Move:
@@ -128,6 +130,8 @@ class Step:
             if position.any():
                 place(start[output], position, trial[output])
             losses, residual = objective.per_row(trial)
+            if self.cap is not None:
+                residual = frozen(np.clip(residual, -self.cap, self.cap))
             return objective.cluster.sum(add_up(losses, residual[output]))
 
         # Precision is wasted on a step that is then shrunk, unless it comes cheap.

@@ -176,6 +176,25 @@ def test_a_loss_that_is_no_sum_trains_but_refuses_weights(table):
         boost(rmse, X, y, sample_weight=np.arange(300) + 1)
 
 
+def test_a_loss_far_narrower_than_the_target_still_learns(rng):
+    X = rng.normal(size=(4000, 3))
+    y = 1e5 * np.exp(X[:, 0] + 0.5 * X[:, 1] + 0.1 * rng.normal(size=4000))
+
+    def error(loss):
+        model = fg.BoostingRegressor(loss, fg.Tree(4), 80, 0.2).fit(X[:3000], y[:3000])
+        assert (np.diff(model.train_loss_) <= 0).all()
+        return np.median(np.abs(model.predict(X[3000:]) - y[3000:]))
+
+    assert error(lambda pred, y: jnp.log1p((pred - y) ** 2)) < 1.4 * error("absolute")
+
+
+def test_a_narrow_loss_ends_where_its_own_slope_vanishes(rng):
+    X = rng.normal(size=(500, 2))
+    y = 10 * X[:, 0] + rng.exponential(size=500)
+    miss = fg.BoostingRegressor("cauchy", "linear", 200, 1.0).fit(X, y).predict(X) - y
+    assert_allclose(np.c_[X, np.ones(500)].T @ (miss / (1 + miss**2)), 0, atol=1e-3)
+
+
 @pytest.mark.parametrize("name", ["mse", "absolute", "huber", "cauchy", "poisson"])
 @pytest.mark.parametrize("factor", [1e-8, 1e8])
 def test_the_scale_of_a_loss_changes_nothing(table, name, factor):

@@ -32,6 +32,8 @@ class Geometry:
         is_quadratic: The curvature is the same at every prediction.
         is_coupled: A row's loss depends on other rows' predictions.
         ignores_shift: Adding one constant to every prediction changes nothing.
+        is_narrow: The slope dies away within the spread of the targets, so that the few rows
+            that already fit hold most of it.
     """
 
     start: np.ndarray
@@ -42,6 +44,7 @@ class Geometry:
     is_quadratic: bool
     is_coupled: bool
     ignores_shift: bool
+    is_narrow: bool
 
     def require_curvature(self, loss: Loss) -> np.ndarray:
         """Every output, if Newton's direction exists at all."""
@@ -86,9 +89,11 @@ def analyse(
     curvature, excess = _newton_quality(objective, start, is_coupled)
     # Leaves of a coupled loss cannot be searched one by one, so Newton has less of a rival there.
     most_excess = np.inf if is_quadratic else _MOST_NEWTON_EXCESS * (10 if is_coupled else 1)
-    suits_newton = (curvature > 0.02 * secant) & (excess < most_excess)
+    is_narrow = len(start) == 1 and not is_quadratic and not is_coupled
+    is_narrow = is_narrow and _slope_fades(objective, start, length)
+    suits_newton = (curvature > 0.02 * secant) & (excess < most_excess) & (not is_narrow)
     stiffness = np.where(suits_newton, curvature, secant)
-    facts = is_quadratic, is_coupled, ignores_shift
+    facts = is_quadratic, is_coupled, ignores_shift, is_narrow
     return objective, Geometry(start, length, curvature, stiffness, suits_newton, *facts)
 
 
@@ -167,6 +172,17 @@ def _probe(objective: Objective, start: np.ndarray, length: np.ndarray) -> tuple
     after = objective.per_row(aligned_copy(pred + length.max()))[0]
     with np.errstate(invalid="ignore"):
         return is_coupled, objective.size(after - before) < 1e-10 * objective.size(before)
+
+
+def _slope_fades(objective: Objective, start: np.ndarray, length: np.ndarray) -> bool:
+    """Whether the slope is much weaker a few lengths away, on both sides. Never so if convex."""
+
+    def pull(shift: float) -> float:
+        point = objective.at(objective.constant(start + shift * length))
+        return objective.size(point.residual[0]) if np.isfinite(point.loss) else np.inf
+
+    near = pull(0)
+    return all(pull(shift) < near / 2 for shift in (-4, 4))
 
 
 def _basis(objective: Objective, start: np.ndarray) -> np.ndarray | None:
