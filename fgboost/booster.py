@@ -98,12 +98,14 @@ class Booster:
 
         # Direction: learners fit the pseudo-residuals. None stands for the point's own.
         residual = direction = ties.resolve(space, point)
-        plain, cap = point.residual if residual is None else residual, None
+        cap = None
+        if is_capped or self.optimizer is not None:  # `point.residual` may cost a pass over rows
+            direction = point.residual if residual is None else residual
         if is_capped:
-            cap = pull_cap(space.objective, plain[0])
-            direction = np.clip(plain, -cap, cap)
+            cap = pull_cap(space.objective, direction[0])
+            direction = np.clip(direction, -cap, cap)
         elif self.optimizer is not None:
-            direction, momentum = transform(self.optimizer, momentum, space, point, plain)
+            direction, momentum = transform(self.optimizer, momentum, space, point, direction)
         sample = None
         if self.subsample < 1:
             sample = space.objective.cluster.draw(space.objective.shape[1], self.subsample, ~seed)

@@ -247,3 +247,14 @@ from fgboost.native.arrays import total
 assert total.stats.cache_path is None and total(numpy.ones(3)) == 3
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("learner", ["stump", "tree", "linear"])
+def test_rounds_of_a_quadratic_loss_do_not_evaluate_it(rng, monkeypatch, learner):
+    X, y, booster = rng.normal(size=(500, 3)), rng.normal(size=500), fg.Booster("mse", learner)
+    state = booster.init(X, y)
+    start = state.loss
+    monkeypatch.delattr("fgboost.objective.Objective.per_row")
+    for _ in range(5):
+        state, _ = booster.step(state)
+    assert state.loss < start
