@@ -100,12 +100,12 @@ class Booster:
         residual = direction = ties.resolve(space, point)
         cap = None
         if is_capped or self.optimizer is not None:  # `point.residual` may cost a pass over rows
-            direction = point.residual if residual is None else residual
-        if is_capped:
-            cap = pull_cap(space.objective, direction[0])
-            direction = np.clip(direction, -cap, cap)
-        elif self.optimizer is not None:
-            direction, momentum = transform(self.optimizer, momentum, space, point, direction)
+            plain = point.residual if residual is None else residual
+            if self.optimizer is not None:
+                direction, momentum = transform(self.optimizer, momentum, space, point, plain)
+            else:
+                cap = pull_cap(space.objective, plain[0])
+                direction = np.clip(plain, -cap, cap)
         sample = None
         if self.subsample < 1:
             sample = space.objective.cluster.draw(space.objective.shape[1], self.subsample, ~seed)
