@@ -32,6 +32,7 @@ nav:
       - How to choose: choose.md
       - Tables: tables.md
       - Inspect a model: inspect.md
+      - Take a model elsewhere: export.md
       - Descent: descent.md
       - Blends: blends.md
       - Compare methods: compare.md

@@ -1,11 +1,11 @@
 """When do trees win, when does the network, and what does their blend gain?"""
 
-import json
 from collections.abc import Iterator
 
 import lab
 import numpy as np
 import pandas as pd
+from benchmarks.folder import catalogue, real_table
 from sklearn.datasets import make_friedman1
 from sklearn.metrics import log_loss, root_mean_squared_error
 
@@ -21,16 +21,9 @@ def tables(options: lab.Options) -> Iterator[tuple[str, object, np.ndarray, bool
         yield "smooth (generated)", X, smooth, False
         yield "steps (generated)", X, (np.floor(4 * X[:, :2]) % 2).sum(axis=1), False
         return
-    for name, entry in json.loads((options.data / "index.json").read_text()).items():
+    for name, entry in catalogue(options.data).items():
         if entry["task"] != "survival":
-            frame = pd.read_csv(
-                options.data / f"{name}.csv.gz", keep_default_na=False, na_values=[""]
-            )
-            X, y = (
-                frame.drop(columns=[entry["target"], *entry["not_features"]]),
-                frame[entry["target"]],
-            )
-            yield name, X, y.to_numpy(), entry["task"] in ("binary", "multiclass")
+            yield name, *real_table(options.data, name), entry["task"] in ("binary", "multiclass")
 
 
 def run(options: lab.Options) -> lab.Outcome:
@@ -65,7 +58,7 @@ def run(options: lab.Options) -> lab.Outcome:
             label=label,
         )
     ax.axhline(1, color=GREY, linewidth=1, label="trees")
-    ax.set_ylabel("test error over the trees', cut at 0.5 and 1.5")
+    ax.set_ylabel("test error over the trees',\ncut at 0.5 and 1.5")
     ax.tick_params(axis="x", rotation=90)
     ax.grid(axis="x", alpha=0.25)
     lab.legend_below(figure)

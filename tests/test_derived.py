@@ -135,7 +135,7 @@ def test_it_saves_and_a_damaged_formula_is_refused(shop, tmp_path):
         assert twin.learner_.weights == [2, 1]
     assert_allclose(model.predict(X[7:8]), model.predict(X)[7:8])
     arrays = ensemble_to_arrays(model.ensemble_)
-    for name in "derived.first", "derived.kind", "derived.size", "edges.n_derived":
+    for name in "derived.first", "derived.kind", "derived.size", "bins.size":
         with pytest.raises(ValueError, match="not valid"):
             ensemble_from_arrays(arrays | {name: arrays[name] + 1}, 2, model.encoding_)
 

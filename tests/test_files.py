@@ -38,8 +38,8 @@ def path(tmp_path):
     return tmp_path / "model.fgb"
 
 
-def stored(kind):
-    return FOLDER / "version-1" / f"{kind}.fgb"
+def stored(kind, version=1):
+    return FOLDER / f"version-{version}" / f"{kind}.fgb"
 
 
 def reloaded(model, path):
@@ -48,7 +48,7 @@ def reloaded(model, path):
 
 
 def parts(kind):
-    return container.unpack(*container.read(stored(kind)))
+    return container.unpack(*container.read(stored(kind, container.VERSION)))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -72,10 +72,14 @@ def test_a_loaded_model_is_the_saved_one(models, kind, path):
     assert path.read_bytes() == first
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_version_1_files_still_load(kind):
-    expected = json.loads(stored(kind).with_suffix(".json").read_text())
-    found = outputs(fg.load(stored(kind)))
+@pytest.mark.parametrize(
+    "file", sorted(FOLDER.glob("*/*.fgb")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
+def test_stored_files_still_load(file):
+    expected, model = json.loads(file.with_suffix(".json").read_text()), fg.load(file)
+    found = outputs(model)
+    if "mlp" not in file.stem:
+        assert_allclose(model.predict_contributions(X[:24]).sum(axis=1), expected["raw"], 0, 1e-9)
     assert_allclose(found["raw"], expected["raw"], rtol=1e-12, atol=1e-12)
     if isinstance(np.ravel(expected["predict"])[0], float):
         assert_allclose(found["predict"], expected["predict"], rtol=1e-12, atol=1e-12)
@@ -85,11 +89,11 @@ def test_version_1_files_still_load(kind):
 
 def test_the_documented_layout_is_enough_to_read_a_file():
     """A reader written from docs/model-file.md alone."""
-    data = stored("tree").read_bytes()
+    data = stored("tree", 2).read_bytes()
     magic, version, n_header, n_arrays, checksum = struct.unpack_from("<8sIQQ32s", data)
     assert (magic, version, len(data)) == (
         b"\x89FGBOOST",
-        1,
+        2,
         60 + n_header + n_arrays,
     )
     assert checksum == hashlib.sha256(data[60:]).digest()
@@ -112,8 +116,9 @@ def test_the_documented_layout_is_enough_to_read_a_file():
             node = root + int(a["node.left"][node]) + int(right)
         return a["node.value"][node]
 
-    model, roots = fg.load(stored("tree")), np.cumsum(a["tree.size"]) - a["tree.size"]
-    trees = list(zip(roots, a["edges"][a["tree.edges"]], strict=True))
+    model, roots = fg.load(stored("tree", 2)), np.cumsum(a["tree.size"]) - a["tree.size"]
+    edges = np.split(a["edges.values"], np.cumsum(a["edges.size"], dtype=int))
+    trees = [(root, edges) for root in roots[a["tree.shape"]]]
     values = [[leaf(*tree, row) for tree in trees] for row in model.encoding_.ordinal(X)]
     assert_allclose(a["start"] + values @ a["term.scale"], model.predict(X))
 
@@ -300,7 +305,7 @@ def test_a_bad_destination_is_named(models, tmp_path):
 
 
 def test_damaged_bytes_get_a_clear_error(path):
-    data = stored("tree").read_bytes()
+    data = stored("tree", 2).read_bytes()
 
     def patched(at, new):
         return data[:at] + new + data[at + len(new) :]
@@ -341,7 +346,9 @@ def test_the_size_limit_holds_both_ways(models, path, monkeypatch):
         ("tree", "node.value", [np.nan]),
         ("tree", "tree.size", [-1, 0, 1, 2**62]),
         ("tree", "tree.edges", [-1, 1]),
-        ("tree", "edges", [np.nan, np.inf]),
+        ("tree", "edges.values", [np.nan, np.inf]),
+        ("tree", "edges.size", [-1, 0, 255]),
+        ("tree", "tree.shape", [-1, 6]),
         ("tree", "term.kind", [-1, 1, 3]),
         ("tree", "term.axis", [-1, 1]),
         ("tree", "round.size", [0, 2]),

@@ -8,7 +8,6 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
 from sklearn.base import clone
 from sklearn.tree import DecisionTreeRegressor
 
@@ -164,7 +163,6 @@ def with_row_7(value):
         ((X, Y[1:] > 2), "y has 299 rows, but X has 300"),
         ((X, Y > 2, np.ones(3)), "sample_weight has 3 rows"),
         ((X[:0], Y[:0]), "X has 0 sample|y has no rows"),
-        ((sparse.eye(300), Y > 2), r"X\.toarray\(\)"),
     ],
 )
 def test_bad_input_is_named(kind, arguments, message):

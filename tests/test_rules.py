@@ -146,12 +146,12 @@ def test_a_metric_sees_predictions_on_its_own_scale(table):
 
 def test_a_default_fit_bins_its_table_once(table, monkeypatch):
     calls = []
-    for name in ("learn", "encode"):
+    for name in ("of", "encode"):
         original = getattr(Bins, name)
         monkeypatch.setattr(Bins, name, lambda *a, f=original, n=name: calls.append(n) or f(*a))
     monkeypatch.setattr(kinds, "TREES", [tree for tree in kinds.TREES if not tree.derive])
     R().fit(*table)
-    assert calls == ["learn", "encode"]
+    assert calls == ["of", "encode"]
 
 
 def test_terms_of_one_model_read_different_views(table, tmp_path):

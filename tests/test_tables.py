@@ -11,7 +11,6 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
 
 from fgboost.tables import Encoding, n_rows, take_rows
 
@@ -309,7 +308,6 @@ def test_damaged_state_is_refused(damage):
 @pytest.mark.parametrize(
     ("X", "message"),
     [
-        (sparse.eye(3), "Sparse.*toarray"),
         (np.ones((2, 2), complex), "Complex data not supported"),
         (pd.DataFrame({"a": [1j]}), "Complex data not supported"),
         (np.ones(3), "Reshape your data"),

@@ -246,9 +246,10 @@ def grow_on_copies(group, gradient, hessian, n_rows):
         settings[name] = 1
     settings["max_depth"] = settings["max_leaves"] = 16
     settings["count_bits"] = n_rows.bit_length()
-    columns, nothing = Columns((group[:, None] + 1).astype(np.uint8), 1), np.zeros(1, np.int64)
+    codes, nothing = (group[:, None] + 1).astype(np.uint8), np.zeros(1, np.int64)
+    columns = Columns(codes, np.array([16]), np.ones(1, np.uint8), 1)
     rules = Rules(np.zeros(1, bool), nothing, np.zeros((0, 1), bool), nothing)
-    work = allocate(columns, np.empty(0, np.uint8), np.array([16]), rules, settings)
+    work = allocate(columns, np.empty(0, np.uint8), rules, settings)
     grower = Grower(work, columns, 0.0, cluster)
     grower.set_scales(cluster.sum(np.abs(gradient).sum()), cluster.sum(hessian.sum()), 1.0)
     _, (values, _, hessians), leaf = grower.from_rows(gradient, hessian, None, 0)

@@ -16,7 +16,8 @@ from unittest.mock import patch
 
 import jax.numpy as jnp
 import numpy as np
-from harness import arguments, as_codes, geometric_mean, publish, real_table, splits
+from folder import real_table
+from harness import arguments, as_codes, geometric_mean, publish, splits
 from jax.scipy.special import xlogy
 from sklearn.datasets import make_friedman1
 

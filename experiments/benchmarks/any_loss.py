@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import lightgbm
 import numpy as np
 import xgboost
-from harness import THREADS, arguments, as_codes, geometric_mean, publish, real_table, splits
+from folder import real_table
+from harness import THREADS, arguments, as_codes, geometric_mean, publish, splits
 
 import fgboost as fg
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 import catboost
 import numpy as np
 import pandas as pd
-from harness import arguments, catalogue, geometric_mean, publish, real_table, splits
+from folder import catalogue, real_table
+from harness import arguments, geometric_mean, publish, splits
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import KFold, StratifiedKFold
 

@@ -8,13 +8,12 @@ import numpy as np
 import optax
 import pandas as pd
 from defaults import Predict, error, fit_catboost, n_splits, tables, without_missing_text
+from folder import catalogue, real_table
 from harness import (
     THREADS,
     arguments,
-    catalogue,
     geometric_mean,
     publish,
-    real_table,
     splits,
     timed,
 )

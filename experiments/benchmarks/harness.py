@@ -1,7 +1,6 @@
 """What the benchmarks share: data, interleaved timing, and writing tables into the manual."""
 
 import argparse
-import json
 import multiprocessing
 import re
 import threading
@@ -38,17 +37,6 @@ def synthetic(n_rows: int, n_features: int, seed: int = 0) -> tuple[np.ndarray, 
     X, y = rng.standard_normal((n_rows, n_features), np.float32), rng.standard_normal(n_rows)
     y += np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + np.abs(X[:, 3]) + 0.3 * X[:, 4:10].sum(axis=1)
     return X, y
-
-
-def catalogue(folder: Path) -> dict[str, dict[str, Any]]:
-    return json.loads((folder / "index.json").read_text())
-
-
-def real_table(folder: Path, name: str) -> tuple[pd.DataFrame, Any]:
-    entry = catalogue(folder)[name]
-    frame = pd.read_csv(folder / f"{name}.csv.gz", keep_default_na=False, na_values=[""])
-    X = frame.drop(columns=entry["target"]).drop(columns=entry["not_features"])
-    return X, frame[entry["target"]].to_numpy()
 
 
 def as_codes(X: pd.DataFrame) -> np.ndarray:

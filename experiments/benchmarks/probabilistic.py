@@ -9,7 +9,8 @@ from functools import partial
 import jax
 import numpy as np
 import pandas as pd
-from harness import arguments, as_codes, catalogue, publish, real_table, splits
+from folder import catalogue, real_table
+from harness import arguments, as_codes, publish, splits
 from scipy import stats
 from scipy.special import expit
 from sklearn.metrics import mean_pinball_loss, root_mean_squared_error

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from folder import real_table
 from harness import (
     THREADS,
     arguments,
@@ -18,7 +19,6 @@ from harness import (
     peak_megabytes,
     publish,
     race,
-    real_table,
     splits,
     synthetic,
     timed,

@@ -8,7 +8,8 @@ import lightgbm
 import ngboost
 import numpy as np
 import xgboost
-from harness import THREADS, arguments, as_codes, publish, race, real_table, splits, synthetic
+from folder import real_table
+from harness import THREADS, arguments, as_codes, publish, race, splits, synthetic
 from probabilistic import published_splits
 from scipy import stats
 from sklearn.metrics import log_loss

@@ -214,7 +214,12 @@ class Booster:
         """The direction, in the wrappers that the loss and the settings call for."""
         if isinstance(direction := self.direction, str):
             direction = Newton(objective, geometry, newton) if newton.any() else Gradient()
-            if not (newton.all() or geometry.is_coupled or geometry.is_quadratic):
+            if not (
+                newton.all()
+                or geometry.is_coupled
+                or objective.program.is_smooth
+                or geometry.is_quadratic
+            ):
                 is_searched = not isinstance(self.step_rule, steps.Constant)
                 direction = Ties(direction, adapts=is_searched and self.optimizer is None)
         if self.direction == "auto" and (newton & geometry.needs_damping).any():

@@ -1,14 +1,17 @@
-"""Minimise the true loss along one output's fit: as a whole, or leaf by leaf."""
+"""Minimise the true loss along the outputs' fits: each as a whole, or leaf by leaf."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
 from ..learners.base import Fit, LeafFit
-from ..native.arrays import add_by_leaf, aligned_copy, frozen, sum_by_leaf
+from ..native.arrays import add_by_leaf, aligned_copy, aligned_empty, frozen, sum_by_leaf
 from ..objective.search import integrated, minimise, sums_of
+from ..objective.structure import MOST_APART
 from .line import Line
 
 _EXACT_UP_TO = 2_000  # rows' worth of weight
@@ -26,78 +29,120 @@ class Found(NamedTuple):
     guess: float
 
 
-def search_line(line: Line, output: int, guess: float) -> Found:
-    fit = line.fits[output]
-
-    def place(start: np.ndarray, multiple: np.ndarray, out: np.ndarray) -> None:
-        fit.add_to(start, multiple[0], out)
-
-    def add_up(losses: np.ndarray, residual: np.ndarray) -> np.ndarray:
-        with np.errstate(invalid="ignore", over="ignore"):
-            return sums_of(losses, residual * fit.values)
-
-    (multiple,) = _minimise(line, _sums_at(line, output, place, add_up), np.array([guess]))
-    return Found(fit, float(multiple), _next_guess(guess, abs(multiple)))
-
-
-def search_leaves(line: Line, output: int, guess: float, regularised: bool) -> Found:
-    if not isinstance(fit := line.fits[output], LeafFit):
-        return search_line(line, output, guess)
-    leaf, fitted = fit.leaf, np.abs(fit.model.values)
-
-    def place(start: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
-        add_by_leaf(start, leaf, values, out)
-
-    def add_up(losses: np.ndarray, residual: np.ndarray) -> np.ndarray:
-        sums = aligned_copy(np.zeros((len(fitted), 4)))
-        sum_by_leaf(leaf, losses, residual, sums)
-        return sums
-
-    usual, sums_at = fitted * guess, _sums_at(line, output, place, add_up)
-    geometry = line.point.space.geometry
-    if geometry.is_coupled and not geometry.is_surrogate:
-        stiffness = (fit.weights + fit.penalty) / guess
-        values = _minimise_jointly(sums_at, stiffness, regularised * fit.penalty / guess)
-        return Found(fit.with_values(values), 1.0, _next_guess(guess, _ratio(fit, values)))
-    values = _minimise(line, sums_at, usual)
-    if regularised and (is_wild := np.abs(values) > _WILD * usual).any():
-        # A leaf in which outliers happen to be the majority has its minimum absurdly far away.
-        # So go there only if, halfway, the rows still agree on it beyond chance.
-        _, net, _, gross = sums_at(values / 2).T
-        n_rows = fit.weights / line.target.row_weights[output]
-        is_wild &= ~(np.abs(net) * np.sqrt(n_rows) > _STANDARD_ERRORS * gross)
-        values[is_wild] = np.copysign(usual, values)[is_wild]
-    ratio = _ratio(fit, values)
-    if regularised:  # as much as the learner's penalty shrank its own values
-        values *= fit.weights / (fit.weights + fit.penalty + 1e-300)
-    return Found(fit.with_values(values), 1.0, _next_guess(guess, ratio))
-
-
+Guesses = dict[int, float]  # for each output that is to be searched
 SumsAt = Callable[[np.ndarray], np.ndarray]
 
 
-def _sums_at(line: Line, output: int, place: Callable, add_up: Callable) -> SumsAt:
-    objective, start, cap = line.point.space.objective, line.point.derivatives.pred, line.target.cap
+def search_lines(line: Line, guesses: Guesses) -> dict[int, Found]:
+    found = {}
+    for outputs in _passes(line, guesses):
+        multiples = _minimise(
+            line, outputs, _line_sums(line, outputs), [guesses[k] for k in outputs]
+        )
+        for k, multiple in zip(outputs, multiples.tolist(), strict=True):
+            found[k] = Found(line.fits[k], multiple, _next_guess(guesses[k], abs(multiple)))
+    return found
+
+
+def search_leaves(line: Line, guesses: Guesses, regularised: bool) -> dict[int, Found]:
+    fits = {k: fit for k in guesses if isinstance(fit := line.fits[k], LeafFit)}
+    found = search_lines(line, {k: guess for k, guess in guesses.items() if k not in fits})
+    geometry = line.point.space.geometry
+    for outputs in _passes(line, fits):
+        own = [fits[k] for k in outputs]
+        sums_at, ends = _leaf_sums(line, outputs, own)
+        if is_joint := geometry.is_coupled and not geometry.is_surrogate:
+            (fit,), guess = own, guesses[outputs[0]]
+            stiffness = (fit.weights + fit.penalty) / guess
+            values = _minimise_jointly(sums_at, stiffness, regularised * fit.penalty / guess)
+        else:
+            usual = np.concatenate([np.abs(fits[k].model.values) * guesses[k] for k in outputs])
+            values = _minimise(line, outputs, sums_at, usual)
+            if regularised and (np.abs(values) > _WILD * usual).any():
+                n_rows = [fits[k].weights / line.target.row_weights[k] for k in outputs]
+                values = _tamed(values, usual, sums_at, np.concatenate(n_rows))
+        for k, fit, leaves in zip(outputs, own, np.split(values, ends[1:-1]), strict=True):
+            guess = _next_guess(guesses[k], _ratio(fit, leaves))
+            if regularised and not is_joint:  # as much as the learner's penalty shrank its own
+                leaves *= fit.weights / (fit.weights + fit.penalty + 1e-300)
+            found[k] = Found(fit.with_values(leaves), 1.0, guess)
+    return found
+
+
+def _passes(line: Line, outputs: Collection[int]) -> list[list[int]]:
+    """Outputs share their passes over the loss if they do not affect each other, or are many."""
+    space = line.point.space
+    is_shared = space.objective.is_separable or len(outputs) > MOST_APART
+    if is_shared and outputs and not space.geometry.is_coupled:
+        return [list(outputs)]
+    return [[k] for k in outputs]
+
+
+def softened(fit: Fit, length: float) -> Fit:
+    """Where a loss rises exponentially, Newton's step v overshoots a minimum at log(1 + v)."""
+    if not isinstance(fit, LeafFit):
+        return fit
+    values = fit.model.values
+    return fit.with_values(np.copysign(length * np.log1p(np.abs(values) / length), values))
+
+
+def _tamed(
+    values: np.ndarray, usual: np.ndarray, sums_at: SumsAt, n_rows: np.ndarray
+) -> np.ndarray:
+    """A leaf in which outliers happen to be the majority has its minimum absurdly far away.
+    So go there only if, halfway, the rows still agree on it beyond chance."""
+    _, net, _, gross = sums_at(values / 2).T
+    agree = np.abs(net) * np.sqrt(n_rows) > _STANDARD_ERRORS * gross
+    return np.where((np.abs(values) > _WILD * usual) & ~agree, np.copysign(usual, values), values)
+
+
+def _line_sums(line: Line, outputs: list[int]) -> SumsAt:
+    start = line.point.derivatives.pred
     trial = aligned_copy(start)
 
-    def sums_at(position: np.ndarray) -> np.ndarray:
-        if position.any():
-            place(start[output], position, trial[output])
-        losses, residual = objective.per_row(trial)
-        residual = residual if cap is None else frozen(np.clip(residual, -cap, cap))
-        return objective.cluster.sum(add_up(losses, residual[output]))
+    def sums_at(multiples: np.ndarray) -> np.ndarray:
+        for k, multiple in zip(outputs, multiples, strict=True):
+            line.fits[k].add_to(start[k], multiple, trial[k])
+        losses, residual = _per_row(line, trial)
+        with np.errstate(invalid="ignore", over="ignore"):
+            sums = [sums_of(losses, residual[k] * line.fits[k].values) for k in outputs]
+        return line.point.space.objective.cluster.sum(np.concatenate(sums))
 
     return sums_at
 
 
-def _minimise(line: Line, sums_at: SumsAt, guess: np.ndarray) -> np.ndarray:
+def _leaf_sums(line: Line, outputs: list[int], fits: list[LeafFit]) -> tuple[SumsAt, list[int]]:
+    """The leaves of all these fits stand end to end. Also returns where each fit's begin."""
+    start, ends = line.point.derivatives.pred, [0, *accumulate(len(fit.weights) for fit in fits)]
+    trial = aligned_empty(start.shape) if len(outputs) == len(start) else aligned_copy(start)
+    each = list(zip(outputs, fits, map(slice, ends, ends[1:]), strict=True))
+
+    def sums_at(values: np.ndarray) -> np.ndarray:
+        for k, fit, leaves in each if (has_moved := values.any()) else ():
+            add_by_leaf(start[k], fit.leaf, values[leaves], trial[k])
+        losses, residual = _per_row(line, trial if has_moved else start)
+        sums = aligned_copy(np.zeros((len(values), 4)))
+        for k, fit, leaves in each:
+            sum_by_leaf(fit.leaf, losses, residual[k], sums[leaves])
+        return line.point.space.objective.cluster.sum(sums)
+
+    return sums_at, ends
+
+
+def _per_row(line: Line, pred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    (losses, residual), cap = line.point.space.objective.per_row(pred), line.target.cap
+    return losses, residual if cap is None else frozen(np.clip(residual, -cap, cap))
+
+
+def _minimise(line: Line, outputs: list[int], sums_at: SumsAt, guess: ArrayLike) -> np.ndarray:
     """Precision is wasted on a step that is then shrunk, unless it comes cheap and lets a
     weighted row give the very model that its copies would."""
     objective = line.point.space.objective
     is_cheap = objective.total_weight <= _EXACT_UP_TO * objective.row_weight
-    is_cheap = is_cheap and objective.rows.weights_are_counts
-    sums_at = integrated(sums_at) if line.point.space.geometry.is_surrogate else sums_at
-    return minimise(sums_at, guess, 0.0 if is_cheap or line.rate >= 1 else _TOLERANCE)
+    is_cheap = is_cheap and objective.rows.weights_are_counts and len(outputs) == 1
+    if line.point.space.geometry.is_surrogate or len(outputs) > 1:  # values tell nothing
+        sums_at = integrated(sums_at)
+    return minimise(sums_at, np.asarray(guess), 0.0 if is_cheap or line.rate >= 1 else _TOLERANCE)
 
 
 def _minimise_jointly(sums_at: SumsAt, stiffness: np.ndarray, ridge: float) -> np.ndarray:

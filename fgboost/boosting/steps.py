@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..objective import float64
+from ..objective.structure import MOST_APART
 from .line import Line, Move
-from .searches import Found, search_leaves, search_line
+from .searches import Found, search_leaves, search_lines, softened
 from .space import Point
 
 S = TypeVar("S")
@@ -55,7 +56,7 @@ class LineSearch(StepRule[Guesses]):
     """The multiple of the whole fit that minimises the loss (Friedman 2001)."""
 
     def size(self, line: Line, state: Guesses) -> tuple[Move, Guesses]:
-        found = [search_line(line, k, guess) for k, guess in enumerate(_guesses(line, state))]
+        found = search_lines(line, _guesses(line, state))
         return _backtrack(line, found, tries=12) or (line.stay(), state)
 
 
@@ -66,19 +67,27 @@ class LeafSearch(StepRule[Guesses]):
     regularised: bool = False
 
     def size(self, line: Line, state: Guesses) -> tuple[Move, Guesses]:
-        guesses = enumerate(_guesses(line, state))
-        found = [search_leaves(line, k, guess, self.regularised) for k, guess in guesses]
+        found = search_leaves(line, _guesses(line, state), self.regularised)
         # A constraint can spoil the searched values, where the learner's own would still do.
         return _backtrack(line, found, tries=4) or LineSearch().size(line, state)
 
 
 class GuardedNewton(StepRule[Guesses]):
-    """Newton's step if the loss then drops, and otherwise a search in each leaf."""
+    """Newton's step if the loss then drops, and otherwise a search in each leaf.
+
+    Many outputs are too dear to search, so their step is softened instead.
+    """
 
     def size(self, line: Line, state: Guesses) -> tuple[Move, Guesses]:
+        if all(line.target.is_newton) and _is_rounding(line):
+            return line.stay(), state
         accepted = self._newton(line, state) if any(line.target.is_newton) else None
         if accepted and not _misjudges(line, accepted[0]):
             return accepted
+        if not accepted and len(line.fits) > MOST_APART and all(line.target.is_newton):
+            fits = map(softened, line.fits, line.point.space.geometry.length.tolist())
+            found = {k: Found(fit, 1.0, 1.0) for k, fit in enumerate(fits)}
+            return _backtrack(line, found, tries=6) or (line.stay(), state)
         searched = LeafSearch(regularised=True).size(line, state)
         return (
             accepted if accepted and line.drop(accepted[0]) > line.drop(searched[0]) else searched
@@ -86,11 +95,10 @@ class GuardedNewton(StepRule[Guesses]):
 
     def _newton(self, line: Line, state: Guesses) -> tuple[Move, Guesses] | None:
         is_newton, loss = line.target.is_newton, line.point.derivatives.loss
-        found = [
-            Found(line.fits[k], 1.0, guess) if is_newton[k] else search_leaves(line, k, guess, True)
-            for k, guess in enumerate(_guesses(line, state))
-        ]
-        fits, multiples, guesses = zip(*found, strict=True)
+        last = _guesses(line, state)
+        found = {k: Found(line.fits[k], 1.0, guess) for k, guess in last.items()}
+        found |= search_leaves(line, {k: last[k] for k in last if not is_newton[k]}, True)
+        fits, multiples, guesses = zip(*found.values(), strict=True)
         move = line._replace(fits=fits).move(1.0 if all(is_newton) else multiples)
         promised = sum(fit.drop(line.rate) for k, fit in enumerate(fits) if is_newton[k])
         promised = max(promised / line.point.space.objective.total_weight, 0.0)
@@ -100,6 +108,15 @@ class GuardedNewton(StepRule[Guesses]):
         if all(is_newton) and abs(drop) <= 1e-14 * abs(loss) >= promised:  # the rest is rounding
             return move if drop >= 0 else line.stay(), guesses
         return None
+
+
+def _is_rounding(line: Line) -> bool:
+    """Whether the loss is so near zero that the predictions' last digits are all that is left."""
+    geometry = line.point.space.geometry
+    digit = 1e-16 * abs(geometry.start[0]) + 1e-14 * geometry.length[0]
+    floor = geometry.stiffness[0] * digit**2
+    promised = sum(fit.first_order for fit in line.fits) / line.point.space.objective.total_weight
+    return abs(line.point.derivatives.loss) < floor and abs(promised) < floor
 
 
 def _misjudges(line: Line, move: Move) -> bool:
@@ -115,17 +132,18 @@ def _misjudges(line: Line, move: Move) -> bool:
     return not implied / 8 <= actual <= implied * 8
 
 
-def _guesses(line: Line, state: Guesses) -> Sequence[float]:
+def _guesses(line: Line, state: Guesses) -> dict[int, float]:
     stiffness = line.point.space.geometry.stiffness
-    return state or np.where(line.target.is_newton, 1, 1 / stiffness).tolist()
+    return dict(enumerate(state or np.where(line.target.is_newton, 1, 1 / stiffness).tolist()))
 
 
-def _backtrack(line: Line, found: Sequence[Found], tries: int) -> tuple[Move, Guesses] | None:
+def _backtrack(line: Line, found: dict[int, Found], tries: int) -> tuple[Move, Guesses] | None:
     """Shorten the step until the loss does not rise.
 
     Outputs were searched apart, and a loss need not be convex, so shrinking alone is not safe.
     """
-    (fits, multiples, guesses), loss = zip(*found, strict=True), line.point.derivatives.loss
+    fits, multiples, guesses = zip(*map(found.__getitem__, sorted(found)), strict=True)
+    loss = line.point.derivatives.loss
     for attempt in range(tries):
         rate = line.rate * 0.5 ** (attempt * (attempt + 1) // 2)
         move = line._replace(fits=fits, rate=rate).move(multiples)

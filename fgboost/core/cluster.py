@@ -57,9 +57,9 @@ class Cluster:
 
     def sample(self, array: np.ndarray, size: int) -> np.ndarray:
         """About `size` rows from all workers, or every row. Equal lengths give the same rows."""
-        total = self.sum(len(array))
+        total = self.sum(n_rows := array.shape[0])
         if total > size:
-            array = array[np.flatnonzero(self.draw(len(array), size / total, 0))]
+            array = array[np.flatnonzero(self.draw(n_rows, size / total, 0))]
         return self.whole(array)
 
 

@@ -1,6 +1,6 @@
 """The differentiable models that descent trains. Each starts as the zero function."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import jax
 import numpy as np
@@ -42,6 +42,22 @@ class Network(NamedTuple):
         with float64():
             outputs = self.apply(*jax.device_put((params, features)))
         return np.asarray(outputs).reshape(len(features), -1)
+
+
+class FittedNetwork(NamedTuple):
+    """From its view of a table to its outputs, in the arrays of an export."""
+
+    params: Parameters
+    own_apply: Apply | None
+
+    def __call__(self, view: np.ndarray) -> np.ndarray:
+        network = Network.of(self.params, self.own_apply)
+        features = (mlp if "levels" in self.params else layers).prepare(self.params, view)
+        outputs = network.apply(network.params, features)
+        if network.first is not None:
+            outputs -= network.apply(network.first, features)
+            outputs = outputs.reshape(len(view), np.size(self.params["scale"]))
+        return cast(np.ndarray, outputs)
 
 
 def initialise(

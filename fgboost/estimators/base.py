@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
+import jax
 import numpy as np
 import pandas as pd
 from joblib import wrap_non_picklable_objects
@@ -22,6 +23,8 @@ from sklearn.utils import Tags
 from ..core.checks import is_word
 from ..core.cluster import Cluster, is_dask
 from ..core.rows import Arguments, Data, Levels, Rows, by_row, numbers
+from ..export.to_jax import as_function
+from ..export.views import shared_encoding
 from ..files.container import Arrays, Header, checked, require, write
 from ..files.settings import (
     NotSaved,
@@ -34,6 +37,9 @@ from ..files.settings import (
 )
 from ..losses import Loss, LossLike, as_loss
 from ..losses.links import Link
+from ..model.contributions import contributions
+from ..model.flat import FlatModel
+from ..native.threads import thread_count
 from ..objective.explained import explained_share, is_centre
 from ..objective.indices import with_indices
 from ..objective.objective import check_offset
@@ -41,6 +47,9 @@ from ..objective.signature import parameters
 from ..objective.tracing import flatten_params
 from ..tables import Encoding, TableLike, drop_weightless, n_rows
 from .tasks import Classification, Task
+
+if TYPE_CHECKING:
+    import onnx
 
 Finish = Callable[[np.ndarray], np.ndarray]
 _MAY_HOLD_FUNCTIONS = (
@@ -84,6 +93,42 @@ class Estimator(BaseEstimator):
         self._check_fitted()
         return self._predict(X, offset, partial(self.task_.decode, self.link_))
 
+    def predict_contributions(self, X: TableLike, *, offset: ArrayLike | None = None) -> np.ndarray:
+        """SHAP values: each column's share in `predict_raw`, and last the base value.
+
+        The shape is (rows, columns + 1), with a third axis for several outputs. An offset counts
+        toward the base value.
+        """
+        self._check_fitted()
+        if is_dask(X):
+            raise ValueError("Contributions need rows in one place. Call .compute() on some first.")
+        n_threads = thread_count(getattr(self, "n_jobs", None))
+        found = contributions(self._flat(), X, self.n_features_in_, n_threads)
+        found[:, -1] = self._with_offset(found[:, -1], offset).reshape(len(found), self.n_outputs_)
+        return found[..., 0] if self.n_outputs_ == 1 else found
+
+    def encode(self, X: TableLike) -> np.ndarray:
+        """The float64 array that `to_jax` takes, with one column for each of X's."""
+        self._check_fitted()
+        return shared_encoding(self._flat(), self.encoding_).numbers(X)
+
+    def to_jax(self) -> Callable[..., jax.Array]:
+        """`predict_raw` as a pure function of `encode(X)`, for `jit`, `vmap` and `grad`."""
+        self._check_fitted()
+        encoding = shared_encoding(model := self._flat(), self.encoding_)
+        return as_function(model, encoding, "offset" in self.per_row_names_)
+
+    def to_onnx(self) -> "onnx.ModelProto":
+        """A graph whose first output is `predict`. A classifier's second is `predict_proba`."""
+        self._check_fitted()
+        try:
+            from ..export.to_onnx import as_graph
+        except ModuleNotFoundError as error:
+            raise ImportError("to_onnx needs the onnx package: pip install onnx") from error
+        encoding = shared_encoding(model := self._flat(), self.encoding_)
+        labels = getattr(self.task_, "classes", None), getattr(self.task_, "thresholds", None)
+        return as_graph(model, encoding, self.link_, *labels, "offset" in self.per_row_names_)
+
     def save(self, path: str | os.PathLike) -> None:
         """Write the fitted model to a file that `fgboost.load` opens. It holds no code."""
         self._check_fitted()
@@ -124,6 +169,9 @@ class Estimator(BaseEstimator):
 
     def _raw(self, X: TableLike) -> np.ndarray:
         """Shape (rows, outputs)."""
+        raise NotImplementedError
+
+    def _flat(self) -> FlatModel:
         raise NotImplementedError
 
     def _predict(self, X: TableLike, offset: ArrayLike | None, finish: Finish) -> np.ndarray:
@@ -247,7 +295,7 @@ class Estimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         tags.target_tags.multi_output = self._task_type is Task
         return tags
 

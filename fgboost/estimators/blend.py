@@ -16,6 +16,7 @@ from ..core.rows import Arguments, Data, Rows
 from ..files.container import Arrays, Header, checked, require
 from ..files.settings import from_json, rebuilt, to_json
 from ..losses import LossLike
+from ..model.flat import FlatModel
 from ..objective import Objective, analyse
 from ..objective.indices import linked_units
 from ..objective.tracing import flatten_params
@@ -158,6 +159,13 @@ class Blend(Estimator):
         pairs = zip(self.weights_, self.members_, strict=True)
         parts = (w / len(models) * model._raw(X) for w, models in pairs if w for model in models)
         return sum(parts, self.shift_)
+
+    def _flat(self) -> FlatModel:
+        flat = FlatModel(self.shift_, [])
+        for weight, models in zip(self.weights_, self.members_, strict=True):
+            for model in models if weight else ():
+                flat = flat.plus(model._flat(), weight / len(models))
+        return flat
 
     def _to_file(self) -> tuple[Header, Arrays]:
         header, arrays = super()._to_file()

@@ -25,17 +25,19 @@ from ..core.rows import Arguments, Data, TableLike, by_row
 from ..descent.batches import Batching, batching_for
 from ..descent.driver import Driver, HeldOut, Mark, check_finite
 from ..descent.modules import Apply
-from ..descent.networks import Network, Parameters, features_of, initialise
+from ..descent.networks import FittedNetwork, Network, Parameters, features_of, initialise
 from ..descent.recipes import DEFAULT_STEPS, LINEAR, OWN, Recipe, Units, mlp_recipe, natural_units
 from ..descent.space import ParameterSpace, Position
 from ..descent.step_info import StepInfo
 from ..files.container import Arrays, Header, checked
 from ..files.networks import network_from_arrays
+from ..learners.linear import LinearModel
 from ..losses import LossLike
+from ..model.flat import FlatModel, Piece
 from ..objective import Geometry, Objective, analyse
 from ..objective.indices import linked_units
 from ..objective.tracing import flatten_params
-from ..tables import Encoding, Inputs
+from ..tables import Encoding, Inputs, View
 from ..tuning.folds import EvalSet, Splitter, as_arguments, check_eval_rows
 from .base import Classifier, Estimator, Regressor, classifier_init
 from .scoring import as_metric
@@ -311,6 +313,24 @@ class Descent(Estimator):
         features = features_of(self.params_, Inputs(self.encoding_, X))
         moved = network.evaluate(network.params if params is None else params, features)
         return self.init_ + self.params_["scale"] * (moved - network.origin(features))
+
+    def _flat(self) -> FlatModel:
+        params, start, encoding = self.params_, np.atleast_1d(self.init_), self.encoding_
+        axes = np.diag(params["scale"])
+        if self._apply is not None or "weights_1" in params:
+            view: View = "magnitudes" if "levels" in params else "dense"
+            return FlatModel(
+                start, [Piece(FittedNetwork(params, self._apply), encoding, view, axes)]
+            )
+        means, gain = params["centre"], params["gain"]
+        spreads, columns = np.divide(1, gain, out=0 * gain, where=gain > 0), np.arange(len(gain))
+        lines = [
+            LinearModel(means, spreads, columns, slopes, bias - means @ slopes)
+            for slopes, bias in zip(params["weights_0"].T * gain, params["bias_0"], strict=True)
+        ]
+        return FlatModel(
+            start, [Piece(x, encoding, "dense", axes[[k]]) for k, x in enumerate(lines)]
+        )
 
     def _to_file(self) -> tuple[Header, Arrays]:
         if self._apply is not None:

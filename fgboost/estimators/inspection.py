@@ -13,6 +13,7 @@ from ..files.ensembles import ensemble_from_arrays, ensemble_to_arrays
 from ..files.settings import from_json, to_json
 from ..model.additive import linear_form, stump_tables
 from ..model.ensemble import Ensemble
+from ..model.flat import FlatModel
 from ..model.importances import importances
 from ..native.threads import thread_count
 from ..objective import Geometry, Objective
@@ -89,6 +90,9 @@ class EnsembleEstimator(Estimator):
 
     def _raw(self, X: TableLike) -> np.ndarray:
         return self.ensemble_.predict(Inputs(self.encoding_, X), thread_count(self.n_jobs))
+
+    def _flat(self) -> FlatModel:
+        return FlatModel.of(self.ensemble_, self.encoding_)
 
     def _note_survival(self, inputs: Inputs, objective: Objective, geometry: Geometry) -> None:
         rows, self.survival_ = objective.rows, None

@@ -9,13 +9,15 @@ from .container import Arrays, checked, indices, require, spans
 
 
 def bins_to_arrays(all_bins: list[Bins]) -> Arrays:
-    arrays = {"edges": np.array([bins.edges[: bins.n_inputs] for bins in all_bins])}
+    arrays = {
+        "bins.size": np.array([bins.n_features for bins in all_bins]),
+        "edges.size": np.concatenate([np.diff(bins.starts) for bins in all_bins]),
+        "edges.values": np.concatenate([bins.edges for bins in all_bins]),
+    }
     formulas = [f for bins in all_bins if bins.derived for f in bins.derived.formulas]
     if not formulas:
         return arrays
     return arrays | {
-        "edges.n_derived": np.array([len(bins.edges) - bins.n_inputs for bins in all_bins]),
-        "derived.edges": np.vstack([bins.edges[bins.n_inputs :] for bins in all_bins]),
         "derived.kind": np.array([formula.kind for formula in formulas], int),
         "derived.first": np.array([formula.first for formula in formulas]),
         "derived.second": np.array([formula.second for formula in formulas]),
@@ -27,26 +29,35 @@ def bins_to_arrays(all_bins: list[Bins]) -> Arrays:
 
 
 def bins_from_arrays(arrays: Arrays, encoding: Encoding) -> list[Bins]:
-    plain = _edges(arrays, "edges", None, len(encoding.ordinal_source))
-    if "edges.n_derived" not in arrays:
-        return [Bins(edges) for edges in plain]
-    formulas = _formulas(arrays, encoding)
-    further = _edges(arrays, "derived.edges", len(formulas))
-    owned = spans(arrays, "edges.n_derived", len(plain), len(formulas), smallest=0)
-    return [
-        Bins(
-            np.vstack([edges, further[span]]),
-            Derived(encoding, formulas[span]) if formulas[span] else None,
-        )
-        for edges, span in zip(plain, owned, strict=True)
-    ]
+    n_plain = len(encoding.ordinal_source)
+    arrays = arrays | (_unpadded(arrays, n_plain) if "edges" in arrays else {})
+    counts, values = (
+        indices(arrays, "edges.size", None, 255),
+        checked(arrays, "edges.values", "f", None),
+    )
+    edges = [values[span] for span in spans(arrays, "edges.size", None, len(values), smallest=0)]
+    owner = np.repeat(np.arange(len(counts)), counts)
+    require((values[1:] >= values[:-1]) | (np.diff(owner) > 0), "the order of the bin edges")
+    formulas = _formulas(arrays, encoding) if "derived.kind" in arrays else ()
+    owned = spans(arrays, "bins.size", None, len(edges), smallest=n_plain)
+    require(len(edges) == n_plain * len(owned) + len(formulas), "the number of formulas")
+    all_bins = []
+    for span in owned:
+        count = len(edges[span]) - n_plain
+        own, formulas = formulas[:count], formulas[count:]
+        all_bins.append(Bins.of(edges[span], Derived(encoding, own) if own else None))
+    return all_bins
 
 
-def _edges(arrays: Arrays, name: str, *shape: int | None) -> np.ndarray:
-    edges = checked(arrays, name, "f", *shape, 256)
-    require(edges[..., 1:] >= edges[..., :-1], "the order of the bin edges")
-    require(edges[..., 254:] == np.inf, "the number of bin edges")
-    return edges
+def _unpadded(arrays: Arrays, n_plain: int) -> Arrays:
+    """Version 1 filled each feature's edges up to 256 with infinity."""
+    padded = checked(arrays, "edges", "f", None, n_plain, 256)
+    require(padded[..., 1:] >= padded[..., :-1], "the order of the bin edges")
+    return {
+        "bins.size": np.full(len(padded), n_plain),
+        "edges.size": (padded < np.inf).sum(axis=2).ravel(),
+        "edges.values": padded[padded < np.inf],
+    }
 
 
 def _formulas(arrays: Arrays, encoding: Encoding) -> tuple[Formula, ...]:

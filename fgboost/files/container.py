@@ -118,7 +118,7 @@ def indices(arrays: Arrays, name: str, length: int | None, limit: int) -> np.nda
     return found
 
 
-def spans(arrays: Arrays, name: str, count: int, total: int, smallest: int) -> list[slice]:
+def spans(arrays: Arrays, name: str, count: int | None, total: int, smallest: int) -> list[slice]:
     sizes = indices(arrays, name, count, total + 1)
     require(sizes.sum() == total and (sizes >= smallest).all(), f"the array {name}")
     return [slice(*ends) for ends in pairwise([0, *np.cumsum(sizes).tolist()])]

@@ -15,7 +15,7 @@ from .bins import bins_from_arrays, bins_to_arrays
 from .container import Arrays, checked, indices, require, spans
 
 T = TypeVar("T")
-_NODE_FIELDS = ("left", "feature", "threshold", "depth", "gain", "weight")
+_NODE_FIELDS = ("left", "feature", "threshold", "depth", "gain", "weight", "cover")
 
 
 def ensemble_to_arrays(ensemble: Ensemble) -> Arrays:
@@ -69,7 +69,7 @@ def ensemble_from_arrays(arrays: Arrays, n_outputs: int, encoding: Encoding) -> 
 
 
 def _shared(owned: list[T]) -> tuple[list[T], np.ndarray]:
-    """The distinct objects, of which each warm start adds one, and each entry's place in them."""
+    """The distinct objects, and each entry's place in them."""
     distinct = {id(entry): entry for entry in owned}
     place = {key: number for number, key in enumerate(distinct)}
     return list(distinct.values()), np.array([place[id(entry)] for entry in owned])
@@ -77,11 +77,13 @@ def _shared(owned: list[T]) -> tuple[list[T], np.ndarray]:
 
 def _pack_trees(trees: list[TreeModel]) -> Arrays:
     bins, which = _shared([tree.bins for tree in trees])
-    nodes = np.concatenate([tree.nodes.view(np.uint8) for tree in trees]).view(NODE)
+    shapes, shape_of = _shared([tree.nodes for tree in trees])
+    nodes = np.concatenate([shape.view(np.uint8) for shape in shapes]).view(NODE)
     return {
         **bins_to_arrays(bins),
         "tree.edges": which,
-        "tree.size": np.array([len(tree.nodes) for tree in trees]),
+        "tree.shape": shape_of,
+        "tree.size": np.array(list(map(len, shapes))),
         "node.value": np.concatenate([tree.values for tree in trees]),
         **{f"node.{name}": nodes[name] for name in _NODE_FIELDS},
         "node.missing_right": (nodes["goes_right"][:, 0] & 1).astype(np.int8),
@@ -91,9 +93,11 @@ def _pack_trees(trees: list[TreeModel]) -> Arrays:
 
 def _unpack_trees(arrays: Arrays, count: int, encoding: Encoding) -> list[TreeModel]:
     bins = bins_from_arrays(arrays, encoding)
-    values = checked(arrays, "node.value", "f", None)
-    owned = spans(arrays, "tree.size", count, len(values), smallest=1)
-    nodes = _unpack_nodes(arrays, len(values), max((len(entry.edges) for entry in bins), default=0))
+    # In version 1, each tree had its own nodes, and they had no cover.
+    arrays = {"tree.shape": np.arange(count), "node.cover": arrays["node.weight"]} | arrays
+    n_nodes = len(checked(arrays, "node.left", "i", None))
+    owned = spans(arrays, "tree.size", None, n_nodes, smallest=1)
+    nodes = _unpack_nodes(arrays, n_nodes, max((entry.n_features for entry in bins), default=0))
 
     left, sizes = arrays["node.left"], arrays["tree.size"]
     roots = np.cumsum(sizes) - sizes
@@ -105,11 +109,15 @@ def _unpack_trees(arrays: Arrays, count: int, encoding: Encoding) -> list[TreeMo
     require(n_parents <= 1, "a child with two parents")
     require(sizes < 2 * MAX_LEAVES, "the size of a tree")
     which = indices(arrays, "tree.edges", count, len(bins))
-    widths = np.array([len(entry.edges) for entry in bins])
-    require(nodes["feature"] < np.repeat(widths[which], sizes), "an index in node.feature")
+    shape_of, shapes = indices(arrays, "tree.shape", count, len(owned)), [nodes[s] for s in owned]
+    widths = np.array([entry.n_features for entry in bins])
+    highest = np.maximum.reduceat(nodes["feature"], roots)
+    require(highest[shape_of] < widths[which], "an index in node.feature")
+    ends = np.cumsum(sizes[shape_of])
+    values = np.split(checked(arrays, "node.value", "f", ends[-1]), ends[:-1])
     return [
-        TreeModel(bins[entry], nodes[span], values[span])
-        for entry, span in zip(which, owned, strict=True)
+        TreeModel(bins[entry], shapes[shape], own)
+        for entry, shape, own in zip(which, shape_of, values, strict=True)
     ]
 
 
@@ -131,6 +139,9 @@ def _pack_linear(models: list[LinearModel]) -> Arrays:
     spreads, which = _shared([model.spreads for model in models])
     return {
         "spreads": np.array(spreads),
+        "means": np.array(
+            [models[first].means for first in np.unique(which, return_index=True)[1]]
+        ),
         "linear.spreads": which,
         "linear.size": np.array([len(model.features) for model in models]),
         "linear.features": np.concatenate([model.features for model in models]),
@@ -142,6 +153,8 @@ def _pack_linear(models: list[LinearModel]) -> Arrays:
 def _unpack_linear(arrays: Arrays, count: int, encoding: Encoding) -> list[LinearModel]:
     n_columns = len(encoding.dense_source)
     spreads = list(checked(arrays, "spreads", "f", None, n_columns))
+    arrays = {"means": np.zeros((len(spreads), n_columns))} | arrays
+    means = list(checked(arrays, "means", "f", len(spreads), n_columns))
     which = indices(arrays, "linear.spreads", count, len(spreads))
     features = indices(arrays, "linear.features", None, n_columns)
     slopes = checked(arrays, "linear.slopes", "f", len(features))
@@ -150,7 +163,7 @@ def _unpack_linear(arrays: Arrays, count: int, encoding: Encoding) -> list[Linea
     require((np.diff(features) > 0) | (np.diff(owner) > 0), "the order of linear.features")
     intercepts = checked(arrays, "linear.intercept", "f", count).tolist()
     return [
-        LinearModel(spreads[entry], features[span], slopes[span], intercept)
+        LinearModel(means[entry], spreads[entry], features[span], slopes[span], intercept)
         for entry, span, intercept in zip(which, owned, intercepts, strict=True)
     ]
 
@@ -159,6 +172,7 @@ def _pack_splines(models: list[SplineModel]) -> Arrays:
     return {
         "spline.feature": np.array([model.feature for model in models]),
         "spline.range": np.array([(model.low, model.high) for model in models]),
+        "spline.mean": np.array([model.mean for model in models]),
         "spline.size": np.array([len(model.coef) for model in models]),
         "spline.coef": np.concatenate([model.coef for model in models]),
     }
@@ -170,9 +184,10 @@ def _unpack_splines(arrays: Arrays, count: int, encoding: Encoding) -> list[Spli
     require([-np.inf < low <= high < np.inf for low, high in ranges], "the range of a spline")
     coef = checked(arrays, "spline.coef", "f", None)
     owned = spans(arrays, "spline.size", count, len(coef), smallest=4)
+    means = checked({"spline.mean": np.zeros(count)} | arrays, "spline.mean", "f", count).tolist()
     return [
-        SplineModel(feature, low, high, coef[span])
-        for feature, (low, high), span in zip(features, ranges, owned, strict=True)
+        SplineModel(feature, low, high, coef[span], mean)
+        for feature, (low, high), span, mean in zip(features, ranges, owned, means, strict=True)
     ]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from ..core.cluster import Cluster
-from ..native.arrays import add_by_leaf
+from ..native.arrays import add_by_leaf, orders_of
 from ..tables import Inputs, View
 
 Sums = TypeVar("Sums")
@@ -115,9 +115,8 @@ class LeafFit(Fit):
         view: View = "ordinal",
     ) -> None:
         values = model.values
-        with np.errstate(over="ignore"):  # the loop reports divergence itself
-            orders = values @ residuals, values * weights @ values
-        super().__init__(model, *orders, lambda: values[leaf], view)
+        first_order, second_order = orders_of(values, residuals, weights)
+        super().__init__(model, first_order, second_order, lambda: values[leaf], view)
         self.residuals, self.weights, self.leaf = residuals, weights, leaf
         self.penalty, self.constrain = penalty, constrain
 

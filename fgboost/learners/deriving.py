@@ -70,7 +70,7 @@ class Deriver:
         rows = np.arange(n_rows)
         if n_rows > _PILOT_ROWS:
             rows = np.sort(np.random.default_rng(0).choice(n_rows, _PILOT_ROWS, replace=False))
-        sample = Operands(self.inputs.encoding, self.inputs["ordinal"][rows])
+        sample = Operands(self.inputs.take(rows))
         columns = [
             sample.evaluate(p.formula) if p.blind is None else p.blind[rows] for p in proposals
         ]
@@ -172,7 +172,7 @@ class Deriver:
 
     @cached_property
     def _operands(self) -> Operands:
-        return Operands(self.inputs.encoding, self.inputs["ordinal"])
+        return Operands(self.inputs)
 
     @cached_property
     def _blinds(self) -> Blinds:

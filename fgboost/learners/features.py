@@ -36,11 +36,6 @@ def columns_of(features: Features | None, encoding: Encoding, view: View) -> np.
     return np.flatnonzero(np.isin(source, chosen) & is_usable)
 
 
-def take_columns(table: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Without a copy where they are all of them."""
-    return table if len(columns) == table.shape[1] else np.ascontiguousarray(table[:, columns])
-
-
 def _hint(name: object, encoding: Encoding) -> str:
     if close := get_close_matches(str(name), map(str, encoding.names or ()), 1):
         return f"Did you mean {close[0]!r}?"

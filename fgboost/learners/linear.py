@@ -1,7 +1,7 @@
 """Linear learners: all features at once, or the best single one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -9,14 +9,16 @@ from sklearn.linear_model import ElasticNet
 
 from ..core.checks import check_number
 from ..tables import Inputs
+from ..tables.matrices import take_columns
 from .base import Abilities, Context, Fit, Fitter, LeastSquares, PreparedLearner, Shortcut
-from .features import Features, columns_of, take_columns
+from .features import Features, columns_of
 
 
 @dataclass(frozen=True, eq=False)
 class LinearModel:
-    """`X[:, features] @ slopes + intercept`, where `spreads` holds each column's deviation."""
+    """`X[:, features] @ slopes + intercept`, with each column's mean and deviation in training."""
 
+    means: np.ndarray
     spreads: np.ndarray
     features: np.ndarray
     slopes: np.ndarray
@@ -41,7 +43,7 @@ class LinearModel:
             intercept += scale * model.intercept
         is_sparse = np.count_nonzero(coef) < len(coef) / 16
         features = np.flatnonzero(coef) if is_sparse else np.arange(len(coef))
-        return [cls(models[0].spreads, features, coef[features], intercept)]
+        return [replace(models[0], features=features, slopes=coef[features], intercept=intercept)]
 
 
 System = TypeVar("System")
@@ -71,7 +73,8 @@ class CentredFitter(Fitter, Shortcut[Moments[System]]):
         self.centred -= shift
         self.means = origin + shift
         squares = self.add_up(np.einsum("i,ij,ij->j", weight, self.centred, self.centred))
-        self.spreads = np.zeros(len(inputs.encoding.dense_source))
+        self.all_means, self.spreads = np.zeros((2, len(inputs.encoding.dense_source)))
+        self.all_means[self.columns] = self.means
         self.spreads[self.columns] = np.sqrt(squares / self.add_up(weight.sum()))
         self._last: tuple[np.ndarray | None, System] | None = None
 
@@ -98,7 +101,9 @@ class CentredFitter(Fitter, Shortcut[Moments[System]]):
     ) -> Fit:
         """The fit `centred[:, features] @ slopes + level`."""
         intercept = level - self.means[features] @ slopes
-        model = LinearModel(self.spreads, self.columns[features], slopes, float(intercept))
+        model = LinearModel(
+            self.all_means, self.spreads, self.columns[features], slopes, float(intercept)
+        )
 
         def predict_rows() -> np.ndarray:
             return take_columns(self.centred, features) @ slopes + level

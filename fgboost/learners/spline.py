@@ -22,6 +22,7 @@ class SplineModel:
     low: float
     high: float
     coef: np.ndarray
+    mean: float  # over the training rows
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         place = _place(np.asarray(X)[:, self.feature], self.low, self.high, len(self.coef))
@@ -34,8 +35,10 @@ class SplineModel:
         totals: dict[tuple, SplineModel] = {}
         for model, scale in zip(models, scales, strict=True):
             key = model.feature, model.low, model.high, len(model.coef)
-            so_far = totals[key].coef if key in totals else 0.0
-            totals[key] = replace(model, coef=so_far + scale * model.coef)
+            coef, mean = (totals[key].coef, totals[key].mean) if key in totals else (0.0, 0.0)
+            totals[key] = replace(
+                model, coef=coef + scale * model.coef, mean=mean + scale * model.mean
+            )
         return list(totals.values())
 
 
@@ -109,7 +112,8 @@ class SplineFitter(Fitter):
         self.bases = [_Basis(X[:, column], n_basis) for column in columns]
         second_differences = np.diff(np.eye(n_basis), 2, axis=0)
         self.roughness = second_differences.T @ second_differences
-        self.smoothing = self._smoothing_for(df, self._grams(weight))
+        self.smoothing = self._smoothing_for(df, grams := self._grams(weight))
+        self.basis_means = grams.sum(axis=1)  # since B-splines add up to one
         self._last: tuple[np.ndarray | None, np.ndarray, np.ndarray] | None = None
 
     def _grams(self, weight: np.ndarray | None) -> np.ndarray:
@@ -142,7 +146,9 @@ class SplineFitter(Fitter):
         gains = 2 * first_orders - second_orders
         best = int(np.argmax(gains >= gains.max() - 1e-8 * abs(gains.max())))
         basis, coef, unit = self.bases[best], coefs[best].copy(), total * problem.row_weight
-        model = SplineModel(int(self.columns[best]), *basis.range, coef)
+        model = SplineModel(
+            int(self.columns[best]), *basis.range, coef, self.basis_means[best] @ coef
+        )
         return Fit(
             model, unit * first_orders[best], unit * second_orders[best], lambda: basis.times(coef)
         )

@@ -11,15 +11,18 @@ import numpy as np
 from ..core.checks import check_choice, check_number, check_whole
 from ..tables import Encoding, Inputs
 from ..tables.derived import FAMILIES, Derived
+from ..tables.matrices import take_columns
 from ..trees.binned import Binned
-from ..trees.bins import MAX_BINS, Bins
+from ..trees.bins import Bins
 from ..trees.columns import Columns
+from ..trees.edges import MAX_BINS, learn_edges
 from ..trees.grower import Grower
 from ..trees.workspace import MAX_LEAVES, MAX_ROWS, SETTINGS, Rules, allocate
 from .base import Abilities, Context, Fitter, LeastSquares, PreparedLearner
 from .deriving import Deriver, many_levelled
-from .features import Features, columns_of, positions, take_columns
+from .features import Features, columns_of, positions
 from .tree_fitters import LateFitter, StumpFitter, TreeFitter
+from .vector_leaves import VectorFitter
 
 Monotone = Sequence[int] | Mapping[Hashable, int] | None
 _FEWEST_CELLS_FOR_THREADS = 30_000
@@ -60,6 +63,8 @@ class Tree(_TreeLearner):
         derive: Further columns to split on, which the first residuals choose. Any of `"levels"`
             (means and counts of levels and of their pairs), `"calendar"` (parts of dates) and
             `"arithmetic"` (sums, differences and ratios).
+        vector_leaves: All outputs share one tree in each round, with a value for each in every
+            leaf. That is far quicker where outputs are many.
     """
 
     def __init__(
@@ -76,6 +81,7 @@ class Tree(_TreeLearner):
         features: Features | None = None,
         interactions: Collection[Features] | None = None,
         derive: Collection[str] = (),
+        vector_leaves: bool = False,
     ) -> None:
         self.max_depth = max_depth
         self.max_leaves = max_leaves
@@ -89,6 +95,7 @@ class Tree(_TreeLearner):
         self.features = features
         self.interactions = interactions
         self.derive = derive
+        self.vector_leaves = vector_leaves
 
     @property
     def abilities(self) -> Abilities:
@@ -158,15 +165,18 @@ class Tree(_TreeLearner):
         settings["n_threads"] = context.n_threads if n_cells >= _FEWEST_CELLS_FOR_THREADS else 1
         l2 = check_number("l2", self.l2, zero=True)
 
-        columns = Columns(take_columns(table.codes, used), context.n_threads)
-        work = allocate(columns, repeats, bins.n_codes[used], rules, settings)
-        grower = Grower(work, columns, l2, cluster)
+        def lay_out(_: Inputs) -> Columns:
+            codes = take_columns(table.codes, used)
+            return Columns(codes, bins.n_codes[used], bins.zero_codes[used], context.n_threads)
+
+        columns = inputs.once((bins, used.tobytes()), lay_out)
+        grower = Grower(allocate(columns, repeats, rules, settings), columns, l2, cluster)
         settings["feature_per_level"] = bool(self.feature_per_level)
         needs_noise = bool(l2 and rules.categorical.any())
         is_stump = settings["max_leaves"][0] == 2 and not needs_noise
-        return (StumpFitter if is_stump else TreeFitter)(
-            bins, used, grower, _counts(inputs, context), needs_noise
-        )
+        is_stump &= len(inputs) > settings["small_rows"][0]
+        kind = VectorFitter if self.vector_leaves else StumpFitter if is_stump else TreeFitter
+        return kind(bins, used, grower, inputs.weight, needs_noise)
 
     def _families(self) -> tuple[str, ...]:
         given = [self.derive] if isinstance(self.derive, str) else self.derive
@@ -230,6 +240,8 @@ class Tree(_TreeLearner):
                 f"not {given!r}."
             )
         monotone = np.array(trends, np.int64)[encoding.ordinal_source]
+        if self.vector_leaves and monotone.any():
+            raise ValueError("monotone needs a tree for each output. Use vector_leaves=False.")
         if monotone[encoding.categorical].any():
             raise ValueError(
                 "monotone constrains a categorical column, whose values have no order. "
@@ -266,14 +278,4 @@ class Stump(_TreeLearner):
 
 def _learn_bins(max_bins: int, context: Context, inputs: Inputs) -> Bins:
     table = inputs["ordinal"], inputs.weight, inputs.encoding.categorical
-    return Bins.learn(*table, max_bins, context.cluster, context.n_threads)
-
-
-def _counts(inputs: Inputs, context: Context) -> np.ndarray | None:
-    """Whole weights stand for repeated rows. Any others add no evidence against noise."""
-    weight = inputs.weight
-    return (
-        weight
-        if weight is not None and all(context.cluster.gather((weight % 1 == 0).all()))
-        else None
-    )
+    return Bins.of(learn_edges(*table, max_bins, context.cluster, context.n_threads))

@@ -3,15 +3,15 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import cast
 
 import numpy as np
 
-from ..native.arrays import absolute_sum, frozen, square_sum
+from ..native.arrays import absolute_sum, frozen, square_sum, total_by_leaf
 from ..native.threads import for_each
 from ..trees.bins import Bins
-from ..trees.forest import TreeModel
+from ..trees.forest import TreeModel, from_leaves, right_codes
 from ..trees.grower import Grower
 from ..trees.monotone import enforce_monotone
 from ..trees.stump_sums import StumpSums
@@ -32,10 +32,16 @@ class TreeFitter(Fitter):
         needs_noise: bool,
     ) -> None:
         self.bins, self.used, self.grower, self.needs_noise = bins, used, grower, needs_noise
-        self.n_rows, self.per_unit_weight = grower.cluster.sum(len(grower.work.codes)), None
-        if needs_noise and sample_weight is not None:
-            unit = min(1.0, grower.cluster.sum(sample_weight.sum()) / self.n_rows)
-            self.per_unit_weight = np.sqrt(unit / sample_weight)
+        self.n_rows, self.per_unit_weight = grower.cluster.sum(grower.columns.n_rows), None
+        self.sample_weight = weight = sample_weight
+        # Whole weights stand for repeated rows. Any others add no evidence against noise.
+        if (
+            needs_noise
+            and weight is not None
+            and all(grower.cluster.gather(not (weight % 1).any()))
+        ):
+            unit = min(1.0, grower.cluster.sum(weight.sum()) / self.n_rows)
+            self.per_unit_weight = np.sqrt(unit / weight)
 
     def fit(self, problem: LeastSquares) -> Fit:
         little = _LITTLE * self._set_scales(problem)
@@ -56,9 +62,18 @@ class TreeFitter(Fitter):
         nodes, (values, gradients, hessians), leaf = self.grower.from_rows(
             problem.residual, problem.weight, sample, problem.seed
         )
+        if sample is not None or self.sample_weight is not None:  # else the grower has counted
+            covers = np.zeros(len(nodes))
+            total_by_leaf(leaf, frozen(self._row_weights), covers)
+            nodes["cover"] = from_leaves(nodes, self.grower.cluster.sum(covers))
         penalty = self.grower.l2 * problem.row_weight
         model = self._for_table(TreeModel(self.bins, nodes, values.copy()))
         return LeafFit(model, gradients, hessians, leaf, penalty, self._constrain)
+
+    @cached_property
+    def _row_weights(self) -> np.ndarray:
+        weight = self.sample_weight
+        return np.ones(self.grower.columns.n_rows) if weight is None else weight
 
     def _off_balance(self, problem: LeastSquares) -> LeafFit:
         """In an exactly balanced XOR no first split gains anything, but on half the rows one does.
@@ -74,9 +89,7 @@ class TreeFitter(Fitter):
         )
         model = cast(TreeModel, half.model)
         nodes = model.nodes.copy()
-        nodes["weight"] = hessians
-        for parent in np.flatnonzero(nodes["left"])[::-1]:
-            nodes["weight"][parent] = nodes["weight"][nodes["left"][parent] :][:2].sum()
+        nodes["weight"] = from_leaves(nodes, hessians)
         values = gradients / np.where(hessians > 0, hessians + half.penalty, np.inf)
         model = replace(model, nodes=nodes, values=values)
         return LeafFit(model, gradients, hessians, half.leaf, half.penalty, self._constrain)
@@ -132,7 +145,7 @@ class TreeFitter(Fitter):
         return self._renumbered(tree, self.used.searchsorted)
 
     def _renumbered(self, tree: TreeModel, number: Callable[[np.ndarray], np.ndarray]) -> TreeModel:
-        if len(self.used) == len(self.bins.edges):
+        if len(self.used) == self.bins.n_features:
             return tree
         nodes = tree.nodes.copy()
         nodes["feature"] = number(nodes["feature"]) * (nodes["left"] > 0)
@@ -170,10 +183,19 @@ class StumpFitter(TreeFitter, Shortcut[tuple[StumpSums, np.ndarray]]):
     def solve(self, state: tuple[StumpSums, np.ndarray], seed: int) -> Fit:
         sums, histogram = state
         nodes, (values, gradients, hessians) = sums.grow(histogram, seed)
+        if self.sample_weight is not None:
+            covers = self._covers_by_code(int(nodes["feature"][0]))
+            right = covers @ right_codes(nodes[:1])[0]
+            nodes["cover"] = (covers.sum(), covers.sum() - right, right)[: len(nodes)]
         stump = TreeModel(self.bins, nodes, values)
         first_order, second_order = float(values @ gradients), float(values * values @ hessians)
         predict_rows = partial(sums.predict_rows, stump)
         return Fit(self._for_table(stump), first_order, second_order, predict_rows, "ordinal")
+
+    @cached_property
+    def _covers_by_code(self) -> Callable[[int], np.ndarray]:
+        total, columns, weight = self.grower.cluster.sum, self.grower.columns, self.sample_weight
+        return cache(lambda feature: total(np.bincount(columns[feature], weight, 256)))
 
     def subtract(self, state: tuple[StumpSums, np.ndarray], fit: Fit, scale: float) -> tuple:
         sums, histogram = state

@@ -16,14 +16,14 @@ from .ensemble import Ensemble, Round, Term
 
 def linear_form(ensemble: Ensemble, encoding: Encoding) -> np.ndarray:
     """For each output, the slopes and then the intercept. NaN where another learner has a part."""
-    is_linear = [isinstance(term.model, LinearModel) for term in ensemble.collapsed]
+    is_linear = [isinstance(part.model, LinearModel) for part in ensemble.parts]
     if encoding.imputation is None or (is_linear and not any(is_linear)):
         raise AttributeError("coef_ and intercept_ exist for Linear and Componentwise only.")
     table = np.zeros((len(ensemble.start), len(encoding.dense_source) + 1))
     table[:, -1] = ensemble.constant
-    for term in ensemble.collapsed:
-        if isinstance(model := term.model, LinearModel):
-            table += np.outer(ensemble.axes[term.axis], np.append(model.coef, model.intercept))
+    for part in ensemble.parts:
+        if isinstance(model := part.model, LinearModel):
+            table += np.outer(ensemble.axes[part.along], np.append(model.coef, model.intercept))
     for term in () if all(is_linear) else ensemble.terms:
         if not isinstance(term.model, LinearModel):
             is_used = np.isin(encoding.dense_source, _features(term, encoding)[0])

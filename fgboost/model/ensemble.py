@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from itertools import groupby
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from ..learners.base import Fit, Model
+from ..native.arrays import is_identity
 from ..tables import Inputs, View
-from ..trees.forest import Forest
+from ..trees.forest import Forest, TreeModel
 
 
 class Term(NamedTuple):
@@ -28,6 +30,14 @@ class Term(NamedTuple):
     @classmethod
     def of(cls, fit: Fit, scale: float, axis: int) -> "Term":
         return cls(fit.model, scale, axis, fit.view, abs(float(scale) * float(fit.first_order)))
+
+
+class Part(NamedTuple):
+    """A sum of terms of one kind. Its model has one output `along` each of these axes."""
+
+    model: Model
+    view: View
+    along: np.ndarray
 
 
 class Round(NamedTuple):
@@ -71,15 +81,28 @@ class Ensemble:
         return self.start + sum(round_.shift for round_ in self.rounds)
 
     @cached_property
-    def collapsed(self) -> list[Term]:
-        """The same sum in as few terms as the learners allow."""
-        groups: dict[tuple[int, View, type], list[Term]] = {}
-        for term in self.terms:
-            groups.setdefault((term.axis, term.view, type(term.model)), []).append(term)
+    def parts(self) -> list[Part]:
+        """The same sum in as few parts as the learners allow."""
+        forests: dict[tuple, list[tuple[TreeModel, np.ndarray]]] = {}
+        others: dict[tuple[int, View, type], list[Term]] = {}
+        for round_ in self.rounds:
+            for _, run in groupby(round_.terms, lambda t: id(getattr(t.model, "nodes", t))):
+                terms = list(run)
+                if isinstance(tree := terms[0].model, TreeModel):  # they may share their nodes
+                    values = [cast(TreeModel, term.model).values for term in terms]
+                    scaled = np.array(values).T * [term.scale for term in terms]
+                    key = tree.bins, *(term.axis for term in terms)
+                    forests.setdefault(key, []).append((tree, scaled))
+                else:
+                    for term in terms:
+                        others.setdefault((term.axis, term.view, type(tree)), []).append(term)
         return [
-            Term(model, 1.0, axis, view)
-            for (axis, view, kind), terms in groups.items()
-            for model in getattr(kind, "summed", _Sum.summed)(
+            Part(Forest.of(*zip(*trees, strict=True)), "ordinal", np.array(along))
+            for (_, *along), trees in forests.items()
+        ] + [
+            Part(model, view, np.array([axis]))
+            for (axis, view, kind), terms in others.items()
+            for model in getattr(kind, "summed", Sum.summed)(
                 [term.model for term in terms], [term.scale for term in terms]
             )
         ]
@@ -103,16 +126,21 @@ class Ensemble:
 
     def predict(self, inputs: Inputs, n_threads: int = 1, keep_bins: bool = False) -> np.ndarray:
         """With `keep_bins`, the rows stay binned for the next call."""
-        if len(self.collapsed) == self.axes.size == 1:  # the usual case, without temporaries
-            raw = _apply(self.collapsed[0], inputs, n_threads, keep_bins)[:, None]
+        parts = self.parts
+        if len(parts) == 1 and len(parts[0].along) == len(self.axes) and self._is_plain:
+            raw = _apply(parts[0], inputs, n_threads, keep_bins)  # without temporaries
         else:
-            views = [term.view for term in self.collapsed] or ["ordinal"]  # X is checked anyway
-            along = np.zeros((len(self.axes), len(inputs) if keep_bins else len(inputs[views[0]])))
-            for term in self.collapsed:
-                along[term.axis] += _apply(term, inputs, n_threads, keep_bins=True)
-            raw = along.T @ self.axes
+            view = parts[0].view if parts else "ordinal"  # X is checked anyway
+            along = np.zeros((len(self.axes), len(inputs) if keep_bins else inputs[view].shape[0]))
+            for part in parts:
+                along[part.along] += _apply(part, inputs, n_threads, keep_bins=True).T
+            raw = along.T if self._is_plain else along.T @ self.axes
         raw += self.constant
         return raw
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        return is_identity(self.axes)
 
     def staged(self, inputs: Inputs) -> Iterator[np.ndarray]:
         """The prediction after each round."""
@@ -122,21 +150,21 @@ class Ensemble:
             yield raw
 
 
-def _apply(term: Term, inputs: Inputs, n_threads: int, keep_bins: bool) -> np.ndarray:
-    if isinstance(forest := term.model, Forest):
-        X = forest.bins.codes(inputs, n_threads) if keep_bins else inputs[term.view]
+def _apply(part: Part, inputs: Inputs, n_threads: int, keep_bins: bool) -> np.ndarray:
+    if isinstance(forest := part.model, Forest):
+        X = forest.bins.codes(inputs, n_threads) if keep_bins else inputs[part.view]
         return forest.predict(X, n_threads)
-    return term.model.predict(inputs[term.view])
+    return part.model.predict(inputs[part.view])[:, None]
 
 
-class _Sum(NamedTuple):
+class Sum(NamedTuple):
     """For learners that know no shorter form."""
 
     models: Sequence[Model]
     scales: Sequence[float]
 
     @classmethod
-    def summed(cls, models: Sequence[Model], scales: Sequence[float]) -> list["_Sum"]:
+    def summed(cls, models: Sequence[Model], scales: Sequence[float]) -> list["Sum"]:
         return [cls(models, scales)]
 
     def predict(self, X: np.ndarray) -> np.ndarray:

@@ -40,6 +40,22 @@ def frozen(array: np.ndarray) -> np.ndarray:
     return array
 
 
+def is_identity(matrix: np.ndarray) -> bool:
+    """Worth asking before a product with many rows."""
+    return (
+        np.count_nonzero(matrix) == len(matrix) == len(matrix.T) == (matrix.diagonal() == 1).sum()
+    )
+
+
+def flatten(X: np.ndarray) -> tuple[np.ndarray, int, int]:
+    """`X` as (values, step per row, step per column), so that one kernel reads either order."""
+    if X.flags.f_contiguous and not X.flags.c_contiguous:
+        return frozen(X.T.reshape(-1)), 1, len(X)
+    if X.strides[0] < X.strides[1]:
+        return frozen(np.ascontiguousarray(X.T).reshape(-1)), 1, len(X)
+    return frozen(np.ascontiguousarray(X).reshape(-1)), X.shape[1], 1
+
+
 @_summing_kernel
 def total(values: np.ndarray) -> float:
     """A sum that overflows quietly: a trial step may well land where the loss is infinite."""
@@ -66,9 +82,33 @@ def square_sum(values: np.ndarray, scale: float) -> float:
 
 
 @kernel
+def orders_of(
+    values: np.ndarray, residuals: np.ndarray, weights: np.ndarray
+) -> tuple[float, float]:
+    """Σ residual·value and Σ weight·value². They overflow quietly: the loop reports divergence."""
+    first = second = 0.0
+    for leaf in range(len(values)):
+        first += values[leaf] * residuals[leaf]
+        second += values[leaf] * weights[leaf] * values[leaf]
+    return first, second
+
+
+@kernel
+def add_scaled(values: np.ndarray, scale: float, out: np.ndarray) -> None:
+    for row in range(len(values)):
+        out[row] += scale * values[row]
+
+
+@kernel
 def add_by_leaf(start: np.ndarray, leaf: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(leaf)):
         out[row] = start[row] + values[leaf[row]]
+
+
+@kernel
+def total_by_leaf(leaf: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(leaf)):
+        out[leaf[row]] += values[row]
 
 
 @kernel

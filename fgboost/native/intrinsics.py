@@ -20,7 +20,7 @@ yield_core = types.ExternalFunction(
 )
 
 
-def _at_element(emit: Callable[..., ir.Value | None]) -> Callable:
+def at_element(emit: Callable[..., ir.Value | None]) -> Callable:
     """Generate a call `f(array, index, *rest)` by `emit(builder, address of element, *rest)`."""
 
     def lower(context: BaseContext, builder: ir.IRBuilder, sig: Signature, args: tuple) -> ir.Value:
@@ -28,6 +28,11 @@ def _at_element(emit: Callable[..., ir.Value | None]) -> Callable:
         return emit(builder, builder.gep(data, [args[1]]), *args[2:])
 
     return lower
+
+
+def repeated(builder: ir.IRBuilder, value: ir.Value, count: int) -> ir.Value:
+    first = builder.insert_element(ir.VectorType(value.type, count)(ir.Undefined), value, _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, count)([0] * count))
 
 
 def _add_vector(builder: ir.IRBuilder, address: ir.Value, values: ir.Value) -> None:
@@ -42,7 +47,7 @@ def _add_vector(builder: ir.IRBuilder, address: ir.Value, values: ir.Value) -> N
 @intrinsic
 def add_lanes(_: Context, array: Array, index: Type, values: UniTuple) -> Overload:
     """Add a tuple of values to as many neighbouring elements, in one instruction."""
-    return types.void(array, types.uint64, UniTuple(array.dtype, len(values))), _at_element(
+    return types.void(array, types.uint64, UniTuple(array.dtype, len(values))), at_element(
         _add_vector
     )
 
@@ -85,12 +90,10 @@ def count_below(_: Context, array: Array, index: Type, value: Type) -> Overload:
     def emit(builder: ir.IRBuilder, address: ir.Value, value: ir.Value) -> ir.Value:
         sixteen = ir.VectorType(ir.DoubleType(), 16)
         elements = builder.load(builder.bitcast(address, sixteen.as_pointer()), align=8)
-        first = builder.insert_element(sixteen(ir.Undefined), value, _INT32(0))
-        copies = builder.shuffle_vector(first, first, ir.VectorType(_INT32, 16)([0] * 16))
-        is_below = builder.fcmp_ordered("<", elements, copies)
+        is_below = builder.fcmp_ordered("<", elements, repeated(builder, value, 16))
         return builder.zext(builder.ctpop(builder.bitcast(is_below, ir.IntType(16))), _INT64)
 
-    return types.int64(array, types.int64, types.float64), _at_element(emit)
+    return types.int64(array, types.int64, types.float64), at_element(emit)
 
 
 @intrinsic
@@ -103,20 +106,20 @@ def prefetch(_: Context, array: Array, index: Type) -> Overload:
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])
 
-    return types.void(array, types.uint64), _at_element(emit)
+    return types.void(array, types.uint64), at_element(emit)
 
 
 @intrinsic
 def atomic_load(_: Context, array: Array, index: Type) -> Overload:
     """Read an int64 that other threads write."""
-    emit = _at_element(lambda builder, address: builder.load_atomic(address, "seq_cst", 8))
+    emit = at_element(lambda builder, address: builder.load_atomic(address, "seq_cst", 8))
     return types.int64(array, types.int64), emit
 
 
 @intrinsic
 def atomic_add(_: Context, array: Array, index: Type, value: Type) -> Overload:
     """Add to an int64 that other threads use, and return what it held."""
-    emit = _at_element(lambda builder, *operands: builder.atomic_rmw("add", *operands, "seq_cst"))
+    emit = at_element(lambda builder, *operands: builder.atomic_rmw("add", *operands, "seq_cst"))
     return types.int64(array, types.int64, types.int64), emit
 
 
@@ -127,4 +130,4 @@ def atomic_replace(_: Context, array: Array, index: Type, expected: Type, value:
     def emit(builder: ir.IRBuilder, *operands: ir.Value) -> ir.Value:
         return builder.extract_value(builder.cmpxchg(*operands, "seq_cst"), 1)
 
-    return types.boolean(array, types.int64, types.int64, types.int64), _at_element(emit)
+    return types.boolean(array, types.int64, types.int64, types.int64), at_element(emit)

@@ -13,14 +13,14 @@ from ..core.rows import Rows, numbers
 from ..losses import Loss, LossLike, as_loss
 from ..native.arrays import aligned_copy
 from ..tables import Inputs
-from ..tables.inputs import hash_rows
+from ..tables.matrices import hash_rows
 from .coupling import bind, couples_rows, is_local, refuse_coupled, undo_reduction
 from .faults import check_constant_start, check_minimum, check_slope, is_surrogate, scattered
 from .indices import identify_indices
 from .objective import Objective
 from .params import MOST_SCANNED, Descent, descend, to_scale, with_first_params
 from .start import best_shift, decorrelate, find_landmarks, find_start, start_by_slopes
-from .structure import lacks_floor
+from .structure import MOST_APART, is_separable, lacks_floor
 
 _MOST_NEWTON_EXCESS = 3.0
 _MOST_CORRELATION = 4.0  # as a condition number
@@ -88,6 +88,8 @@ def analyse(
     rows = objective.rows
     landmarks = find_landmarks(objective)
     spreads = [(marks.spread_without_outliers or marks.spread, marks.spread) for marks in landmarks]
+    centres = np.array([marks.values[0] for marks in landmarks])
+    objective.is_separable = is_separable(objective, centres, np.array(spreads)[:, 0])
     start = find_start(objective, landmarks)
     length, secant = _lengths(objective, start, spreads)
     if objective.is_total:
@@ -232,47 +234,53 @@ def _lengths(
     Unless they are rough, the guesses are lengths that suited nearby.
     """
     residual = objective.per_row(objective.constant(start))[1]
-    n_rows, cluster = objective.shape[1], objective.cluster
-    # Neighbouring rows move apart too, since a coupled loss may ignore a common shift.
-    sides = objective.signs
+    slopes, links = objective.sizes(residual), objective.loss.link
 
-    def change(output: int, length: float) -> tuple[float, float]:
-        """The mean change of slope: as it is, and relative to the mean slope."""
-        pred, moved = objective.constant(start), 0.0
-        for sign in (1, -1):
-            pred[output] = start[output] + sign * length * sides
-            losses, after = objective.per_row(pred)
-            if not np.isfinite(objective.mean(losses)):
-                return np.inf, np.inf
-            moved += objective.size(after[output] - residual[output]) / 2
-        return moved / objective.total_weight, moved / (objective.size(residual[output]) + 1e-300)
-
-    lengths, secants, has_slope = [], [], objective.size(residual.ravel()) > 0
-    for output, likely in enumerate(guesses):
-        links, guess = objective.loss.link, likely[-1]
-        is_linked = is_rough and (links if isinstance(links, str) else links[output]) not in (
-            "identity",
-            "sort",
-        )
+    def candidates(output: int) -> list[float]:
+        link, guess = links if isinstance(links, str) else links[output], guesses[output][-1]
         scan = [(guess or 1) * 4.0 ** (sign * n) for n in range(1, 20) for sign in (-1, 1)]
-        tried = {}
-        for length in [1.0, *scan] if is_linked or not guess else [*likely, 1.0, *scan]:
-            tried[length], relative = change(output, length)
-            if 0.05 < relative < 50:
-                break
-        else:
-            length = next((length for length, moved in tried.items() if 0 < moved < np.inf), 1.0)
-        has_slope |= 0 < tried[length] < np.inf
-        lengths.append(length)
-        secants.append(tried[length] / length if 0 < tried[length] < np.inf else 1.0)
-    if is_rough and not has_slope and cluster.sum(n_rows) > 1:
+        is_linked = is_rough and link not in ("identity", "sort")
+        return [1.0, *scan] if is_linked or not guess else [*guesses[output], 1.0, *scan]
+
+    def changes(moves: np.ndarray) -> np.ndarray:
+        """How much each output's slopes change. Neighbouring rows move apart, since a coupled
+        loss may ignore a common shift."""
+        total = np.zeros(len(moves))
+        for sign in (1, -1):
+            losses, after = objective.per_row(
+                start[:, None] + sign * moves[:, None] * objective.signs
+            )
+            if not np.isfinite(objective.mean(losses)):
+                return total + np.inf
+            total += objective.sizes(after - residual) / 2
+        return total
+
+    lengths, moved = np.ones(len(start)), np.zeros(len(start))
+    n_sets = 1 if objective.is_separable else len(start) if len(start) <= MOST_APART else 4
+    for first in range(n_sets):
+        waiting = {k: candidates(k) for k in range(first, len(start), n_sets)}
+        while waiting:
+            moves = np.zeros(len(start))
+            moves[list(waiting)] = [untried.pop(0) for untried in waiting.values()]
+            found = changes(moves)
+            for k in list(waiting):
+                suits = 0.05 * slopes[k] < found[k] < 50 * slopes[k]
+                if suits or (not moved[k] and 0 < found[k] < np.inf):  # else the first that tells
+                    lengths[k], moved[k] = moves[k], found[k]
+                if suits or not waiting[k]:
+                    del waiting[k]
+    if (
+        is_rough
+        and not (slopes.any() or moved.any())
+        and objective.cluster.sum(len(objective.rows)) > 1
+    ):
         check_slope(objective, objective.constant(start + 0.123))
         raise ValueError(
             f"The gradient of the loss {objective.loss.name} is zero at every prediction tried, as "
             "for a count of errors or a rounded value. Use a smooth stand-in, such as a sigmoid, "
             "and check that y is not the same in all rows that the loss compares."
         )
-    return np.array(lengths), np.array(secants)
+    return lengths, np.where(moved > 0, moved / objective.total_weight / lengths, 1.0)
 
 
 def _probe(objective: Objective, start: np.ndarray, length: np.ndarray) -> tuple[bool, bool]:

@@ -10,6 +10,10 @@ _LINEAR = {
     *("add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "copy", "concatenate", "stack"),
     *("broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "split", "unstack"),
 }
+SMOOTH = _LINEAR | {  # nothing made of these has a kink
+    *("mul", "div", "integer_pow", "square", "exp", "expm1", "log", "log1p", "logistic", "tanh"),
+    *("sin", "cos", "erf", "lgamma", "dot_general", "convert_element_type", "pad", "jit"),
+}
 _SLOW = {"sort", "scan", "while", "cumsum", "lgamma"}
 
 

@@ -1,8 +1,11 @@
 """A loss bound to its rows: the one thing that both boosting and descent minimise."""
 
 import copy
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 import jax
@@ -11,13 +14,16 @@ import numpy as np
 from ..core.cluster import Cluster
 from ..core.rows import Rows, refuse_non_finite, refuse_rows
 from ..losses import Loss
-from ..native.arrays import absolute_sum, aligned_copy, aligned_empty, frozen, total
+from ..native.arrays import absolute_sum, aligned_copy, aligned_empty, frozen, is_identity, total
 from ..native.forks import refuse_forked_jax
+from ..native.threads import for_each
+from .hessians import FEW_OUTPUTS, splits
 from .program import Program, float64
 from .tracing import flatten_params, trace
 
 # Subsets of rows are padded to a few sizes, since each size costs a compilation.
 _PADDED_UP_TO, _PADDING = 20_000, 2_048
+_MOST_CELLS = 2**20  # in one call
 
 
 class NonFiniteLoss(FloatingPointError, ValueError):
@@ -72,6 +78,9 @@ class Objective:
         self.rows, self.cluster = rows, cluster or Cluster()
         self.basis, self.row_by_row = basis, row_by_row
         self._derived: dict[object, tuple[object, Objective]] = {}
+        self._probed: dict[str, bool] = {}
+        self._runs: list[tuple[slice, Objective]] = []
+        self.is_separable = False  # a sum of many terms in one output each, as `analyse` finds
         gaps = ~np.isfinite(rows.y)
         if loss.domain is not None:
             problem = f"y is outside the domain of the loss {loss.name}"
@@ -126,6 +135,7 @@ class Objective:
             if size > _PADDED_UP_TO:
                 size = min(size, -(-n_rows // _PADDING) * _PADDING)
             other = self._padded(index, max(size, n_rows) if self._pads_safely else n_rows)
+            other._probed, other.is_separable = self._probed, self.is_separable
             if "signs" in vars(self):
                 other.signs = aligned_copy(self.signs[index])
             self._derived[id(index)] = index, other
@@ -175,25 +185,33 @@ class Objective:
     @cached_property
     def _pads_safely(self) -> bool:
         """Whether a row's loss is the same among other rows, and in another place."""
+        if self.whole is not None:
+            return self.whole._pads_safely
         if self.is_total or self.rows.ids or self.rows.pointers or self.shape[1] < 4:
             return False
         index = np.arange(self.shape[1] // 2, self.shape[1])[::-1]
-        pred = aligned_copy(np.random.default_rng(0).uniform(0.1, 0.9, self.shape))
-        moved = self._padded(index, self._compiled_shape[1]).with_params(self.params)
-        among, apart = self.per_row(pred)[0][index], moved.per_row(pred[:, index])[0]
+        return self._agrees_with(self._padded(index, self._compiled_shape[1]), index)
+
+    def _agrees_with(self, other: "Objective", index: np.ndarray) -> bool:
+        pred, other = aligned_empty(self.shape), other.with_params(self.params)
+        pred[:] = np.resize(np.random.default_rng(0).uniform(0.1, 0.9, 10_007), self.shape)
+        among, apart = self.per_row(pred)[0][index], other.per_row(pred[:, index])[0]
         return bool(np.isfinite(among).any() and np.allclose(among, apart, 1e-12, 0, True))
 
     def _filled(self, array: np.ndarray, base: np.ndarray | None = None) -> np.ndarray:
         """In the shape that the program takes: added to `base`, and with its last row repeated."""
-        if base is None and array.shape == self._compiled_shape:
+        if base is None and array.shape == self._compiled_shape and array.flags.c_contiguous:
             return array
         filled, n_rows = aligned_empty(self._compiled_shape), self.shape[1]
-        filled[:, :n_rows] = 0.0 if base is None else base
-        filled[self._outputs, :n_rows] += array
+        if base is None and len(array) == len(filled):
+            filled[:, :n_rows] = array
+        else:
+            filled[:, :n_rows] = 0.0 if base is None else base
+            filled[self._outputs, :n_rows] += array
         filled[:, n_rows:] = filled[:, n_rows - 1 : n_rows]
         return filled
 
-    def _trimmed(self, array: jax.Array) -> np.ndarray:
+    def _trimmed(self, array: jax.Array | np.ndarray) -> np.ndarray:
         result = np.asarray(array)
         if self.shape == self._compiled_shape:
             return result
@@ -225,24 +243,56 @@ class Objective:
 
     def per_row(self, pred: np.ndarray, strict: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Weighted losses and pseudo-residuals. Unless `strict`, an undefined slope counts as 0."""
-        with float64():
-            undefined = self._nan if strict else self._zero
-            losses, residual = self.program.first_order(
-                self._filled(pred, self.base), self.inputs, undefined
-            )
-        return self._trimmed(losses), self._trimmed(residual)
+        undefined = self._nan if strict else self._zero
+        losses, residual = self._run(attrgetter("first_order"), pred, undefined)
+        return losses, residual
 
     def at(self, pred: np.ndarray, curvature: bool = False, coupled: bool = False) -> Derivatives:
         if not curvature:
             losses, residual = self.per_row(pred)
             return _Evaluated(pred, self.mean(losses), residual, None)
-        with float64():
-            signs = self.signs if coupled else None
-            results = self.program.second_order(
-                self._filled(pred, self.base), self.inputs, self._zero, signs
-            )
-        losses, residual, diagonal = map(self._trimmed, results)
+        which = "split_second_order" if not coupled and self._splits(pred) else "second_order"
+        signs = self.signs if coupled else None
+        losses, residual, diagonal = self._run(attrgetter(which), pred, self._zero, signs)
         return _Evaluated(pred, self.mean(losses), residual, diagonal)
+
+    def _run(
+        self, of: Callable[[Program], Callable], pred: np.ndarray, *arguments: object
+    ) -> list[np.ndarray]:
+        filled = self._filled(pred, self.base)
+        if filled.size <= _MOST_CELLS or not (blocks := self._blocks()):
+            with float64():
+                return list(map(self._trimmed, of(self.program)(filled, self.inputs, *arguments)))
+
+        def run(rows: slice, block: Objective) -> list[np.ndarray]:
+            return block.with_params(self.params)._run(of, filled[:, rows], *arguments)
+
+        def store(rows: slice, parts: list[np.ndarray]) -> None:
+            for result, part in zip(results, parts, strict=True):
+                result[..., rows] = part
+
+        results = [aligned_empty(filled.shape[-part.ndim :]) for part in run(*blocks[-1])]
+        for_each(lambda each: store(each[0], run(*each)), blocks, 2)  # one copies, one computes
+        return [frozen(self._trimmed(result)) for result in results]
+
+    def _blocks(self) -> list[tuple[slice, "Objective"]]:
+        """Runs of rows, if they stand alone. XLA gets large temporaries anew for each call, and
+        the page faults then take longer than the loss."""
+        if not self._runs and self._probed.get("in_blocks", jax.default_backend() == "cpu"):
+            index, size = np.arange(self.shape[1]), -(-_MOST_CELLS // 4 // self._compiled_shape[0])
+            spans = [slice(first, min(first + size, len(index))) for first in index[::size]]
+            runs: list[tuple[slice, Objective]] = []
+            with suppress(ValueError):  # the loss closes over arrays of all rows
+                if not (self.is_total or self.rows.ids or self.rows.pointers or size == 1):
+                    runs = [(rows, self._padded(index[rows], size)) for rows in spans]
+            if "in_blocks" not in self._probed:
+                self._probed["in_blocks"] = False  # while the whole is evaluated
+                whole = self.whole or self
+                self._probed["in_blocks"] = bool(runs) and whole._agrees_with(
+                    runs[-1][1], index[spans[-1]]
+                )
+            self._runs.extend(runs if self._probed["in_blocks"] else ())
+        return self._runs
 
     def row_losses(self, pred: np.ndarray) -> np.ndarray:
         """Scaled so that their weighted mean is the loss as users know it."""
@@ -259,6 +309,10 @@ class Objective:
         """The sum of absolute values over all rows."""
         return float(self.cluster.sum(absolute_sum(weighted)))
 
+    def sizes(self, weighted: np.ndarray) -> np.ndarray:
+        """`size` for each output."""
+        return self.cluster.sum(np.array([absolute_sum(frozen(row)) for row in weighted]))
+
     def across_kinks(
         self, point: Derivatives, width: np.ndarray, preferred: np.ndarray
     ) -> np.ndarray:
@@ -271,11 +325,26 @@ class Objective:
             return self._trimmed(self.program.across_kinks(*arguments))
 
     def shift_hessian(self, pred: np.ndarray) -> np.ndarray:
-        with float64():
-            hessian = self.program.shift_hessian(
-                self._filled(pred, self.base), self.inputs, self.shape[1]
+        filled, is_split, hessian = self._filled(pred, self.base), self._splits(pred), np.zeros(())
+        blocks = self._blocks() if filled.size > _MOST_CELLS else []
+        for rows, block in blocks or [(slice(None), self)]:
+            own = block._filled(filled[:, rows]) if blocks else filled
+            with float64():
+                inputs = block.with_params(self.params).inputs
+                hessian = hessian + np.asarray(
+                    block.program.shift_hessian(own, inputs, block.shape[1], is_split)
+                )
+        return self.cluster.sum(hessian[self._outputs][:, self._outputs])
+
+    def _splits(self, pred: np.ndarray) -> bool:
+        """Whether three products give a row's Hessian. The first call decides for all folds."""
+        if "splits" not in self._probed:
+            whole = self.whole or self
+            self._probed["splits"] = whole.shape[0] > FEW_OUTPUTS and splits(
+                lambda near: whole.per_row(near)[1],
+                self._filled(pred, self.base)[:, : self.shape[1]],
             )
-        return self.cluster.sum(np.asarray(hessian)[self._outputs][:, self._outputs])
+        return self._probed["splits"]
 
     def params_gradient(self, pred: np.ndarray, params: np.ndarray) -> tuple[float, np.ndarray]:
         """The mean loss at these values of the loss's own parameters, and its gradient in them."""
@@ -290,7 +359,9 @@ class Objective:
 
     def raw(self, pred: np.ndarray) -> np.ndarray:
         """All outputs, in the loss's own coordinates."""
-        return self.axes.T @ pred + (0.0 if self.base is None else self.base)
+        return (pred if is_identity(self.axes) else self.axes.T @ pred) + (
+            0.0 if self.base is None else self.base
+        )
 
     def blame(self, pred: np.ndarray) -> str:
         """Describe the first row whose loss is not finite."""

@@ -12,7 +12,9 @@ from jax import Array
 from jax.extend.core import Jaxpr
 
 from .gamma import with_cheap_gamma
-from .jaxprs import degrees, fingerprint, hoist, primitives, segment_inputs, work
+from .hessians import split_hessian
+from .jaxprs import SMOOTH, degrees, fingerprint, hoist, primitives, segment_inputs, work
+from .vectorise import vectorised
 
 _MOST_KEPT = 128
 _MOST_CELLS = 2**24  # in a batch of Hessian products, each of rows × outputs
@@ -31,6 +33,7 @@ _LENIENT: list[tuple] = [
     (jax.transfer_guard_device_to_host, None),
 ]
 _TINY = 2_000  # numbers computed, up to which optimising takes longer than it saves in a fit
+_LARGE = 100_000  # from which rewriting for vector instructions does not
 
 
 @contextmanager
@@ -71,15 +74,26 @@ class Program:
         self.degree = degrees(jaxpr, [1] + [0] * (len(jaxpr.invars) - 1))[0]
         self.primitives, self.segment_inputs = primitives(jaxpr.eqns), segment_inputs(jaxpr)
         self._prepare, self._rest = (None, jaxpr) if function else hoist(jaxpr)
+        self._has_own_rules = any(
+            n.startswith("custom_") or "callback" in n for n in self.primitives
+        )
+        self.is_smooth = self.primitives <= SMOOTH
         if "lgamma" in self.primitives:
             self._rest = with_cheap_gamma(self._rest)
         self._function = function or partial(_evaluate, self._rest)
         self.prepare = tuple if self._prepare is None else jax.jit(self._hoisted)
         jit = partial(jax.jit, compiler_options=_compiler_options(work(self._rest) <= _TINY))
-        self.first_order = jit(self._first_order)
-        self.second_order = jit(self._second_order)
-        self.across_kinks = jit(self._across_kinks)
-        self.shift_hessian = jit(self._shift_hessian)
+        n_rows = getattr(jaxpr.invars[0].aval, "shape")[1]  # noqa: B009
+        is_large = work(self._rest) >= _LARGE <= 50 * n_rows and jax.default_backend() == "cpu"
+
+        def per_round(function: Callable) -> Callable:
+            return jit(vectorised(function, n_rows) if is_large else function)
+
+        self.first_order = per_round(self._first_order)
+        self.second_order = per_round(partial(self._second_order, splits=False))
+        self.split_second_order = per_round(partial(self._second_order, splits=True))
+        self.across_kinks = per_round(self._across_kinks)
+        self.shift_hessian = jit(self._shift_hessian, static_argnums=3)
         self.params_gradient = jit(self._params_gradient, static_argnums=3)
 
     def losses(self, pred: Array, inputs: Sequence[Array]) -> Array:
@@ -97,7 +111,7 @@ class Program:
     def _hessian(self, pred: Array, inputs: Sequence[Array]) -> Callable[[Array], Array]:
         """Multiplies by the residuals' Jacobian, in whichever mode custom rules allow."""
         residual = lambda pred: self._residual(pred, inputs)[0]  # noqa: E731
-        if not any(name.startswith("custom_") or "callback" in name for name in self.primitives):
+        if not self._has_own_rules:
             return jax.linearize(residual, pred)[1]
         for times in (
             lambda tangent: jax.vjp(residual, pred)[1](tangent)[0],  # the matrix is symmetric
@@ -117,26 +131,40 @@ class Program:
     ) -> tuple[Array, Array]:
         """Losses and pseudo-residuals. A cusp, as of √(r²) at 0, gets the value `undefined`."""
         residual, losses = self._residual(pred, inputs)
-        return losses, jnp.where(jnp.isfinite(residual), residual, undefined)
+        return losses, _finite(residual, undefined)
 
     def _second_order(
-        self, pred: Array, inputs: Sequence[Array], undefined: Array, signs: Array | None
+        self,
+        pred: Array,
+        inputs: Sequence[Array],
+        undefined: Array,
+        signs: Array | None,
+        splits: bool,
     ) -> tuple[Array, Array, Array]:
         """Also the size of the Hessian's diagonal.
 
-        Independent rows give it exactly, in one product per output. Between coupled rows,
-        random `signs` make the other entries cancel on average (Bekas et al. 2007).
+        Independent rows give it exactly, in one product per output, or three if it `splits`.
+        Between coupled rows, random `signs` make the other entries cancel on average (Bekas et al.
+        2007).
         """
-        change, (n_outputs, n_rows) = self._hessian(pred, inputs), pred.shape
+        n_outputs, n_rows = pred.shape
         signs = jnp.ones(n_rows) if signs is None else signs
+        if n_outputs == 1 and not self._has_own_rules:  # one pass, even through a loop
+            at = partial(self._residual, inputs=inputs)
+            (residual, losses), (bend, _) = jax.jvp(at, (pred,), (signs[None],))
+            return losses, _finite(residual, undefined), _finite(jnp.abs(bend), 0.0)
+        change = self._hessian(pred, inputs)
 
         def along(output: int | Array) -> Array:
             tangent = (jnp.arange(n_outputs) == output)[:, None] * signs
             return change(tangent)[output] * signs
 
-        diagonal = jnp.abs(_each_output(along, *pred.shape))
-        curvature = jnp.where(jnp.isfinite(diagonal), diagonal, 0)
-        return *self._first_order(pred, inputs, undefined), curvature
+        if splits:
+            diagonal, u, v = split_hessian(change, pred)
+            diagonal += u * v
+        else:
+            diagonal = _each_output(along, *pred.shape)
+        return *self._first_order(pred, inputs, undefined), _finite(jnp.abs(diagonal), 0.0)
 
     def _across_kinks(
         self, pred: Array, inputs: Sequence[Array], residual: Array, width: Array, preferred: Array
@@ -152,9 +180,14 @@ class Program:
         is_kink = before - after > smooth_change + 1e-9 * jnp.abs(before)
         return jnp.where(is_kink, jnp.clip(preferred, after, before), residual)
 
-    def _shift_hessian(self, pred: Array, inputs: Sequence[Array], n_rows: int) -> Array:
+    def _shift_hessian(
+        self, pred: Array, inputs: Sequence[Array], n_rows: int, splits: bool
+    ) -> Array:
         """The K × K curvature of the first rows' total loss, for constants added to the outputs."""
         change, is_real = self._hessian(pred, inputs), jnp.arange(pred.shape[1]) < n_rows
+        if splits:
+            diagonal, u, v = (jnp.where(is_real, x, 0) for x in split_hessian(change, pred))
+            return -jnp.diag(diagonal.sum(axis=1)) - u @ v.T
         return jax.lax.map(
             lambda e: -change(e[:, None] * is_real).sum(axis=1, where=is_real), jnp.eye(len(pred))
         )
@@ -167,6 +200,10 @@ class Program:
             return self.losses(pred, inputs).sum(where=jnp.arange(pred.shape[1]) < n_rows)
 
         return jnp.append(*jax.value_and_grad(total)(arrays[place]))
+
+
+def _finite(values: Array, otherwise: Array | float) -> Array:
+    return jnp.where(jnp.isfinite(values), values, otherwise)
 
 
 def _evaluate(jaxpr: Jaxpr, *args: Array) -> Array:

@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 
+from .hessians import FEW_OUTPUTS
 from .objective import NonFiniteLoss, Objective
 from .program import float64
 from .search import integrated, is_level, minimise, sums_of
@@ -67,7 +68,15 @@ def find_start(objective: Objective, landmarks: list[Landmarks]) -> np.ndarray:
         _minimise_output(objective, start, 0, landmarks[0], survey=True)
         return start
 
-    start, is_bowl = _descend(objective, _finite_start(objective, landmarks), landmarks, 2)
+    start = _finite_start(objective, landmarks)
+    if objective.is_separable:
+        medians, spreads = np.array([(marks.values[0], marks.spread) for marks in landmarks]).T
+        if _loss(objective, medians) < _loss(objective, start):
+            return _shift_together(objective, medians, np.where(spreads > 0, spreads, 1))
+        return _shift_together(objective, start, np.ones(len(start)))
+    start, is_bowl = _descend(objective, start, landmarks, 2)
+    if is_bowl and len(start) > FEW_OUTPUTS and not objective.rows.data:
+        return start
     if len(start) <= _MOST_RESTARTED and (objective.rows.data or not is_bowl):
         start = _restart(objective, start, landmarks, is_bowl)
     return _retreat(objective, start)
@@ -100,7 +109,10 @@ def _descend(
         start, has_converged = _newton(objective, start)
         if has_converged:
             hessian = objective.shift_hessian(objective.constant(start))
-            return start, bool(np.isfinite(hessian).all() and decorrelate(hessian)[1][0] > 1e-6)
+            # A shift of all outputs that the loss ignores, as softmax does, is no way out.
+            n_flat = int(np.abs(hessian.sum(axis=0)).sum() < 1e-9 * hessian.trace())
+            is_finite = bool(np.isfinite(hessian).all())
+            return start, is_finite and bool(decorrelate(hessian)[1][n_flat] > 1e-6)
         before = _loss(objective, start)
         for output, marks in enumerate(landmarks):
             _minimise_output(objective, start, output, marks, survey=sweep < n_surveys)
@@ -203,8 +215,23 @@ def refit_start(objective: Objective, start: np.ndarray, length: np.ndarray) -> 
     return np.clip(best_shift(objective, start, length), start - reach, start + reach)
 
 
+def _shift_together(objective: Objective, start: np.ndarray, length: np.ndarray) -> np.ndarray:
+    """For a separable loss. One pass gives the slopes of all outputs, though not their values."""
+
+    def sums_at(origin: np.ndarray, move: np.ndarray) -> np.ndarray:
+        losses, residual = objective.per_row(objective.constant(origin + move))
+        return objective.cluster.sum(np.concatenate([sums_of(losses, r) for r in residual]))
+
+    start, has_converged = _newton(objective, start)
+    for guess in () if has_converged else (1 / 4, 1 / 100, 1 / 10_000):
+        start = start + minimise(integrated(partial(sums_at, start)), guess * length, 1e-4)
+    return start
+
+
 def best_shift(objective: Objective, start: np.ndarray, length: np.ndarray) -> np.ndarray:
     """The best constant near `start`."""
+    if objective.is_separable and len(start) > 1:
+        return _shift_together(objective, start, length)
     origin = start
     for _ in range(20):
         before = _loss(objective, start)

@@ -6,9 +6,10 @@ from itertools import product
 import numpy as np
 
 from ..native.arrays import aligned_copy
+from .hessians import FEW_OUTPUTS
 from .objective import Objective
 
-_MOST_PROBED = 3  # outputs
+MOST_APART = 16  # outputs that get a pass over the loss each; beyond that, they share passes
 _FAR = 15  # lengths: much further, and rounding in y − pred would show
 
 
@@ -61,8 +62,29 @@ def location_axis(objective: Objective, pred: np.ndarray, length: np.ndarray) ->
     return None
 
 
+def is_separable(objective: Objective, centre: np.ndarray, spread: np.ndarray) -> bool:
+    """Whether many outputs each have a loss of their own, so that one pass can serve them all.
+
+    Any two outputs differ in some bit of their numbers, so each bit moves one half of them.
+    """
+    numbers = np.arange(len(centre))
+    if len(numbers) <= FEW_OUTPUTS:
+        return False
+    noise = np.resize(np.sin(np.arange(1, 1010)), objective.shape)
+    for pred, length in (centre[:, None] + spread[:, None] * noise, spread), (noise, 1.0):
+        before = objective.per_row(pred)[1]
+        for bit in range((len(numbers) - 1).bit_length()):
+            is_moved = (numbers >> bit) % 2 == 1
+            after = objective.per_row(pred + (0.7 * length * is_moved)[:, None])[1]
+            if objective.size((after - before)[~is_moved].ravel()):
+                return False
+    return True
+
+
 def dependence(objective: Objective, pred: np.ndarray, length: np.ndarray) -> np.ndarray:
     """Entry (j, k) is whether the pseudo-residuals of output j change with output k."""
+    if objective.is_separable or len(pred) > MOST_APART:
+        return np.eye(len(pred), dtype=bool) | (not objective.is_separable)
     before, columns = objective.per_row(pred)[1], []
     for k, unit in enumerate(np.eye(len(pred))):
         after = objective.per_row(aligned_copy(pred + 0.3 * length[k] * unit[:, None]))[1]
@@ -77,7 +99,7 @@ def lacks_floor(objective: Objective, start: np.ndarray, length: np.ndarray) -> 
     A spread has no floor only where another output has met y, so that is tried too.
     """
     y, found = objective.rows.y, np.zeros(len(start), bool)
-    if len(start) > _MOST_PROBED or objective.loss.link in ("softmax", "sort"):
+    if len(start) > FEW_OUTPUTS or objective.loss.link in ("softmax", "sort"):
         return found
     origins = [(-1, objective.constant(start))]
     if y.ndim == 1 and len(start) > 1:

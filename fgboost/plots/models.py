@@ -19,6 +19,7 @@ from ..model.ensemble import Ensemble
 from ..tables import Inputs, View
 from ..tables.categories import Categories
 from ..tables.column import DURATION
+from ..tables.matrices import as_dense
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -218,7 +219,7 @@ class _Sweep:
 
 def _typical(inputs: Inputs, view: View) -> np.ndarray:
     """An encoded row with each number at its median and each category at its commonest level."""
-    row = np.array(pd.DataFrame(inputs[view]).quantile(0.5, interpolation="lower"))
+    row = np.array(pd.DataFrame(as_dense(inputs[view])).quantile(0.5, interpolation="lower"))
     for position, coder in enumerate(inputs.encoding.coders):
         if isinstance(coder, Categories) and coder.n_one_hot:
             first, *others = np.flatnonzero(inputs.encoding.source(view) == position)

@@ -45,6 +45,10 @@ class Categories:
         positions = self._lookup(column)
         return np.where(positions < len(self.levels), positions, np.nan)[column.values]
 
+    def position(self, column: Column) -> np.ndarray:
+        """The position of each row's label in `levels` followed by `rare`."""
+        return self._lookup(column)[column.values]
+
     def ordinal(self, column: Column) -> np.ndarray:
         return self.codes(self._lookup(column)).take(column.values, axis=1)
 

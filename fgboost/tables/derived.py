@@ -3,17 +3,21 @@
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from .categories import CODES_PER_COLUMN, Categories
 from .column import DATE, ZONED_DATE
 from .encoding import Encoding
+from .inputs import Inputs
+from .matrices import Matrix, as_dense, side_by_side
 from .quantities import Quantity
 from .survey import Coder
 
-_LEVEL_BITS = 31
+LEVEL_BITS = 31
+_LEAP_RULES = (1, 4), (-1, 100), (1, 400)
+Array: TypeAlias = np.ndarray  # or another with the same operations, as an export passes
 
 
 class Kind(IntEnum):
@@ -70,15 +74,17 @@ class Formula(NamedTuple):
 class Operands:
     """The user's columns, read back from the ordinal matrix as they are needed."""
 
-    def __init__(self, encoding: Encoding, ordinal: np.ndarray) -> None:
-        self.encoding, self.ordinal = encoding, ordinal
+    def __init__(self, inputs: Inputs) -> None:
+        self.encoding, self.inputs = inputs.encoding, inputs
         self._read: dict[int, np.ndarray] = {}
 
     def __getitem__(self, j: int) -> np.ndarray:
         """Numbers as float64. A category's levels count from 1, and 0 is any other label."""
         if j not in self._read:
             coder, source = self.encoding.coders[j], self.encoding.ordinal_source
-            columns = self.ordinal[:, slice(*source.searchsorted([j, j + 1]))].T
+            columns = as_dense(
+                self.inputs.peek("ordinal", slice(*source.searchsorted([j, j + 1])))
+            ).T
             if isinstance(coder, Categories) and not coder.ordered:
                 starts = 1 + CODES_PER_COLUMN * np.arange(len(columns))[:, None]
                 self._read[j] = np.fmax.reduce(columns + starts, initial=0).astype(np.int64)
@@ -88,7 +94,7 @@ class Operands:
 
     def keys(self, first: int, second: int) -> np.ndarray:
         """One whole number for each pair of levels."""
-        return self[first] << _LEVEL_BITS | self[second]
+        return self[first] << LEVEL_BITS | self[second]
 
     def evaluate(self, formula: Formula) -> np.ndarray:
         kind, first, second, factor, keys, values = formula
@@ -96,24 +102,41 @@ class Operands:
             if kind == Kind.SUM:
                 return self[first] + factor * self[second]
             if kind == Kind.RATIO:
-                return self[first] / self[second]
+                return ratio(self[first], self[second])
         if kind == Kind.LOOKUP:
             wanted = self.keys(first, second)
             place = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
             return np.where(keys[place] == wanted, values[place], 0.0)
-        return _calendar(kind, cast(Quantity, self.encoding.coders[first]).days(self[first]))
+        return calendar(kind, cast(Quantity, self.encoding.coders[first]).days(self[first]))
 
 
-def _calendar(part: Kind, days: np.ndarray) -> np.ndarray:
-    """Counted from 0, with Monday first. `days` are since 1970, which began on a Thursday."""
+def ratio(first: Array, second: Array) -> Array:
+    """Over a zero, it has the sign of `first`, even if rounding has made that zero negative."""
+    return first / second.__array_namespace__().where(second == 0, 0.0, second)
+
+
+def calendar(part: Kind, days: Array) -> Array:
+    """Counted from 0, with Monday first. `days` are since 1970, which began on a Thursday.
+
+    In plain arithmetic, which exports share: Hinnant's, with years that begin in March.
+    """
+    xp = days.__array_namespace__()
+
+    def over(whole: Array, divisor: int) -> Array:
+        return xp.floor((whole + 0.5) / divisor)
+
+    whole = xp.floor(days)
     if part == Kind.TIME_OF_DAY:
-        return np.round(days % 1 * 86_400)  # in seconds, so that rounding cannot tell days apart
-    whole = np.floor(days)
+        return xp.round((days - whole) * 86_400)  # seconds, so that rounding cannot tell days apart
     if part == Kind.WEEKDAY:
-        return (whole + 3) % 7
-    dates = np.nan_to_num(whole).astype(np.int64).view("M8[D]")
-    first_day = dates.astype("M8[M]" if part == Kind.DAY_OF_MONTH else "M8[Y]").astype("M8[D]")
-    return whole - first_day.view(np.int64)
+        return whole + 3 - 7 * over(whole + 3, 7)
+    day = whole + 719_468 - 146_097 * over(whole + 719_468, 146_097)  # within 400 years
+    year = over(day - over(day, 1_460) + over(day, 36_524) - over(day, 146_096), 365)
+    day = day - (365 * year + over(year, 4) - over(year, 100))
+    if part == Kind.DAY_OF_MONTH:
+        return day - over(153 * over(5 * day + 2, 153) + 2, 5)
+    leap_day = sum(sign * (over(year, n) - over(year - 1, n)) for sign, n in _LEAP_RULES)
+    return xp.where(day >= 306, day - 306, day + 59 + leap_day)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,9 +146,12 @@ class Derived:
     encoding: Encoding
     formulas: tuple[Formula, ...]
 
-    def extend(self, ordinal: np.ndarray) -> np.ndarray:
-        operands = Operands(self.encoding, ordinal)
-        return np.vstack([ordinal.T, *map(operands.evaluate, self.formulas)]).T
+    def extend(self, ordinal: Matrix) -> Matrix:
+        operands = Operands(Inputs.encoded(self.encoding, {"ordinal": ordinal}))
+        columns = list(map(operands.evaluate, self.formulas))
+        if isinstance(ordinal, np.ndarray):
+            return np.vstack([ordinal.T, *columns]).T
+        return side_by_side(ordinal, np.array(columns).T)
 
     @cached_property
     def sources(self) -> np.ndarray:

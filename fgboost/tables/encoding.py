@@ -11,6 +11,7 @@ from ..core.rows import TableLike
 from .categories import Categories
 from .column import CODE, DATE, NUMBER, TEXT, ZONED_DATE, Column
 from .dense import Imputation, Output, expand, layout, learn_imputation, refuse_infinity
+from .matrices import Matrix, as_dense
 from .quantities import Quantity, as_floats
 from .state import read_state, write_state
 from .survey import Coder, Gather, survey
@@ -71,7 +72,7 @@ class Encoding:
                 coders[j] = coder.with_rare(column)
         return replace(self, coders=coders)
 
-    def ordinal(self, X: TableLike) -> np.ndarray:
+    def ordinal(self, X: TableLike) -> Matrix:
         """Floats in the order of the values, codes 0..253 for categories, and NaN for missing."""
         if _is_float(X) and X.ndim == 2 and X.shape[1] == self._plain_width:
             return X
@@ -90,17 +91,32 @@ class Encoding:
     def dense(self, X: TableLike) -> np.ndarray:
         """Finite float64: means and indicators for missing numbers, and one-hot categories."""
         magnitudes = self._magnitudes(self._match(X))
-        unchanged = len(self._dense_layout) == self._plain_width
+        unchanged = len(self.dense_layout) == self._plain_width
         if unchanged and np.isfinite(magnitudes).all():
             return magnitudes
         refuse_infinity(np.isinf(magnitudes).any(axis=0), self.labels)
-        return expand(magnitudes, self._dense_layout)
+        return expand(magnitudes, self.dense_layout)
 
     def magnitudes(self, X: TableLike) -> np.ndarray:
         """A float64 column for each input column: a number, a place in `levels`, or NaN."""
         magnitudes = self._magnitudes(self._match(X))
         refuse_infinity(np.isinf(magnitudes).any(axis=0), self.labels)
         return magnitudes
+
+    def numbers(self, X: TableLike) -> np.ndarray:
+        """A float64 column for each input column, from which every view can be computed."""
+        table = self._match(X)
+        if table.matrix is not None and self._plain_width:
+            return self._magnitudes(table)
+        numbers = np.full((table.n_rows, self.n_features), np.nan)
+        for j, coder in enumerate(self.coders):
+            if (column := self._column(table, j)) is not None:
+                numbers[:, j] = (
+                    coder.position(column)
+                    if isinstance(coder, Categories)
+                    else coder.ordinal(column)
+                )
+        return numbers
 
     def values(self, X: TableLike, j: int) -> np.ndarray:
         """Input column j for display: numbers, dates, durations in days, or places in `levels`."""
@@ -138,13 +154,13 @@ class Encoding:
     @cached_property
     def dense_source(self) -> np.ndarray:
         """The input column behind each column of `dense`."""
-        return np.array([output.source for output in self._dense_layout])
+        return np.array([output.source for output in self.dense_layout])
 
     @cached_property
     def dense_names(self) -> list[str]:
         """Such as `age`, `age is missing` and `city=Oslo`. An array's columns are x0, x1, ..."""
         names = self.names or [f"x{j}" for j in range(self.n_features)]
-        return [f"{names[output.source]}{output.suffix}" for output in self._dense_layout]
+        return [f"{names[output.source]}{output.suffix}" for output in self.dense_layout]
 
     def to_state(self) -> dict[str, object]:
         """The encoding as values that JSON can hold."""
@@ -166,7 +182,7 @@ class Encoding:
         return self.names or list(range(self.n_features))
 
     @cached_property
-    def _dense_layout(self) -> list[Output]:
+    def dense_layout(self) -> list[Output]:
         if self.imputation is None:
             raise ValueError("This encoding serves trees only. Learn it with dense=True.")
         return layout(self.coders, self.imputation)
@@ -202,7 +218,7 @@ class Encoding:
     def _magnitudes(self, table: Table) -> np.ndarray:
         """One float64 column for each input column: its number, or the position of its level."""
         if table.matrix is not None and self._plain_width:
-            return table.matrix.astype(np.float64, copy=False)
+            return as_dense(table.matrix).astype(np.float64, copy=False)
         magnitudes = np.empty((table.n_rows, self.n_features), order="F")
         for j, coder in enumerate(self.coders):
             column = self._column(table, j)

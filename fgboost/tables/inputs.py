@@ -9,6 +9,7 @@ import pandas as pd
 from ..core.rows import TableLike
 from .column import DATE, ZONED_DATE
 from .encoding import Encoding, View
+from .matrices import Matrix, hash_rows, take_matrix_rows
 from .table import n_rows
 
 T = TypeVar("T")
@@ -28,8 +29,14 @@ class Inputs:
         inputs._known.update(views.items())
         return inputs
 
-    def __getitem__(self, view: View) -> np.ndarray:
+    def __getitem__(self, view: View) -> Matrix:
         return self.by_row(view, lambda whole: getattr(whole.encoding, view)(whole._X))
+
+    def peek(self, view: View, columns: slice = slice(None)) -> Matrix:
+        """Some columns of a view. A fold keeps no copy of them."""
+        if self._taken_from is None:
+            return self[view] if columns == slice(None) else self[view][:, columns]
+        return take_matrix_rows(self._taken_from[0].peek(view, columns), self._taken_from[1])
 
     def __len__(self) -> int:
         return n_rows(self._X) if self._taken_from is None else len(self._taken_from[1])
@@ -51,7 +58,7 @@ class Inputs:
         dated = [
             j for j, coder in enumerate(self.encoding.coders) if coder.kind in (DATE, ZONED_DATE)
         ]
-        columns = [self["ordinal"][:, self.encoding.ordinal_source == j][:, 0] for j in dated]
+        columns = [self["ordinal"][:, self.encoding.ordinal_source.searchsorted(j)] for j in dated]
         if isinstance(index := getattr(self._X, "index", None), pd.DatetimeIndex | pd.PeriodIndex):
             columns.insert(0, np.where(index.isna(), np.nan, index.asi8))
         steps = ((column, np.diff(column)) for column in columns)
@@ -70,13 +77,9 @@ class Inputs:
             self._known[key] = compute(self)
         return cast(T, self._known[key])
 
-    def by_row(self, key: Hashable, compute: Callable[["Inputs"], np.ndarray]) -> np.ndarray:
+    def by_row(self, key: Hashable, compute: Callable[["Inputs"], Matrix]) -> Matrix:
         """These rows of an array that is computed once, for the whole table."""
         if self._taken_from is None:
             return self.once(key, compute)
         parent, index = self._taken_from
-        return self.once(key, lambda _: parent.by_row(key, compute).take(index, axis=0))
-
-
-def hash_rows(array: np.ndarray) -> np.ndarray:
-    return pd.util.hash_pandas_object(pd.DataFrame(array, copy=False), index=False).to_numpy()
+        return self.once(key, lambda _: take_matrix_rows(parent.by_row(key, compute), index))

@@ -74,7 +74,7 @@ def needs_nanoseconds(column: Column) -> bool:
 def exceeds_float(values: np.ndarray) -> bool:
     """Whether any of these integers or times may lie where float64 skips integers."""
     values = _ticks(values, "us")
-    if values.dtype.kind not in "iu" or values.itemsize < 8 or values.size == 0:
+    if values.dtype.kind not in "iu" or values.dtype.itemsize < 8 or values.size == 0:
         return False
     return max(-int(values.min()), int(values.max())) >= EXACT
 

@@ -6,6 +6,7 @@ Every decision is taken from gathered summaries alone, so all workers agree, err
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from .table import Table
 
 T = TypeVar("T")
 Coder = Quantity | Categories
+_plain = cache(Quantity)  # one for all the columns of a wide table
 
 
 class Gather(Protocol):
@@ -81,8 +83,11 @@ def survey(table: Table, weight: np.ndarray | None, gather: Gather) -> list[Code
         if j in tallies:
             total = sum((part[j] for part in all_tallies), Counter[str]())
             return choose_levels(profile.kind, total, n_rows)
-        knots = choose_knots([part[j] for part in all_knots]) if j in columns else ()
-        return Quantity(profile.kind, profile.unit, knots)
+        if j in columns:
+            return Quantity(
+                profile.kind, profile.unit, choose_knots([part[j] for part in all_knots])
+            )
+        return _plain(profile.kind)
 
     return [coder(j, profile) for j, profile in enumerate(profiles)]
 

@@ -12,6 +12,7 @@ from sklearn.utils import check_array
 from ..core.cluster import Cluster
 from ..core.rows import Rows, TableLike
 from .column import NUMBER, Column, read_column
+from .matrices import Matrix, as_csr
 
 
 class Table:
@@ -26,8 +27,8 @@ class Table:
         self._columns: dict[int, Column] = {}
         self._positions = list(range(source.shape[1]))
         self.names: list[Hashable] | None = None
-        self.matrix: np.ndarray | None = None
-        if isinstance(source, np.ndarray):
+        self.matrix: Matrix | None = None
+        if isinstance(source, np.ndarray | sparse.csr_array):
             self.matrix = source if source.dtype.kind in "biuf" else None
         else:
             self.names = _unique_labels(source.columns)
@@ -37,7 +38,7 @@ class Table:
                 self.names = list(names)
             elif isinstance(source, pd.DataFrame) and is_one_block(source):
                 self.matrix = source.to_numpy()
-        self.n_rows, self.n_columns = len(source), len(self._positions)
+        self.n_rows, self.n_columns = source.shape[0], len(self._positions)
         if self.n_columns == 0:
             raise ValueError(
                 f"X has 0 feature(s) (shape=({self.n_rows}, 0)) while a minimum of 1 is required. "
@@ -48,6 +49,8 @@ class Table:
         return j if self.names is None else self.names[j]
 
     def column(self, j: int) -> Column:
+        if isinstance(self.matrix, sparse.csr_array):
+            return Column(NUMBER, self.matrix[:, [j]].toarray()[:, 0])
         if self.matrix is not None:
             return Column(NUMBER, self.matrix[:, j])
         if j not in self._columns:
@@ -66,13 +69,13 @@ class Table:
 
 def n_rows(X: TableLike) -> int:
     """The number of rows of any supported table."""
-    return len(_as_frame_or_array(X))
+    return _as_frame_or_array(X).shape[0]
 
 
 def take_rows(X: TableLike, indices: np.ndarray | slice) -> TableLike:
     """The rows at `indices` (positions, a mask or a slice). A frame keeps its library."""
     source = _as_frame_or_array(X)
-    if isinstance(source, np.ndarray):
+    if isinstance(source, np.ndarray | sparse.csr_array):
         return source[indices]
     positions = np.arange(len(source))[indices]
     if isinstance(source, pd.DataFrame):
@@ -90,13 +93,18 @@ def plain_label(label: object) -> Hashable:
     return label if is_plain else str(label)
 
 
-def _as_frame_or_array(X: TableLike) -> np.ndarray | pd.DataFrame | nw.DataFrame:
+def _as_frame_or_array(X: TableLike) -> Matrix | pd.DataFrame | nw.DataFrame:
     if isinstance(X, pd.DataFrame):
         return X
     if isinstance(X, list) and X and isinstance(X[0], dict):
         return pd.DataFrame(X)
     if sparse.issparse(X):
-        raise TypeError("Sparse input is not supported. Pass X.toarray() instead.")
+        matrix = as_csr(X)
+        return (
+            matrix
+            if matrix.ndim == 2 and matrix.dtype.kind != "c"
+            else _as_array(matrix[:1].toarray())
+        )
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError("X is a lazy frame. Load it first, with X.collect() or X.compute().")

@@ -47,9 +47,9 @@ def _free_score(g: int, h: int, left_g: int, left_h: int, l2: float, bits: int) 
 
 @subroutine
 def _bounded_score(
-    settings: record, stats: record, sums: tuple, left_g: int, left_h: int, trend: int
+    settings: record, stats: record, g: int, h: int, left_g: int, left_h: int, trend: int
 ) -> float:
-    right_g, right_h = sums[0][-1] - left_g, sums[1][-1] - left_h  # the root's stats come later
+    right_g, right_h = g - left_g, h - left_h
     left = leaf_value(settings, stats, left_g, left_h)
     right = leaf_value(settings, stats, right_g, right_h)
     score = leaf_score(settings, left, left_g, left_h)
@@ -83,7 +83,7 @@ def score_all_cuts(
     for code in range(len(gradients)):
         if out[code] > 0:
             left_g, left_h = gradients[code] - skipped_g, hessians[code] - skipped_h
-            out[code] = _bounded_score(settings, stats, sums, left_g, left_h, trend)
+            out[code] = _bounded_score(settings, stats, g, h, left_g, left_h, trend)
             best = max(best, out[code])
     return best
 
@@ -98,6 +98,21 @@ def _bins_below(settings: record, hessians: np.ndarray, count: int) -> int:
 
 
 @subroutine
+def cut_score(
+    settings: record, stats: record, g: int, h: int, left_g: int, left_h: int, trend: int
+) -> float:
+    if trend or stats.lower > -np.inf or stats.upper < np.inf:
+        return _bounded_score(settings, stats, g, h, left_g, left_h, trend)
+    return _free_score(g, h, left_g, left_h, settings.l2, settings.count_bits)
+
+
+@subroutine
+def drawn_cut(seed: int, stream: int, draw: int, first: int, stop: int) -> int:
+    """One of the cuts from `first` to `stop`. Draw −1 is the first itself."""
+    return first + int(uniform(seed, (stream << 8) + draw) * (stop - first)) * (draw >= 0)
+
+
+@subroutine
 def best_random_cut(
     settings: record, stats: record, sums: tuple, skip_first: bool, trend: int, stream: int
 ) -> tuple[float, int]:
@@ -107,16 +122,11 @@ def best_random_cut(
     n_rows, n_skipped = row_count(settings, hessians[-1]), row_count(settings, skipped_h)
     first = _bins_below(settings, hessians, n_skipped + settings.min_rows)
     stop = _bins_below(settings, hessians, n_skipped + n_rows - settings.min_rows + 1)
-    is_bounded = trend or stats.lower > -np.inf or stats.upper < np.inf
     best, best_cut = 0.0, 0
     for draw in range(-(first == 0), settings.max_thresholds * (first < stop)):
-        cut = first + int(uniform(settings.seed, stream + draw) * (stop - first)) * (draw >= 0)
+        cut = drawn_cut(settings.seed, stream, draw, first, stop)
         left_g, left_h = gradients[cut] - skipped_g, hessians[cut] - skipped_h
-        if is_bounded:
-            score = _bounded_score(settings, stats, sums, left_g, left_h, trend)
-        else:
-            l2, bits = settings.l2, settings.count_bits
-            score = _free_score(gradients[-1], hessians[-1], left_g, left_h, l2, bits)
+        score = cut_score(settings, stats, gradients[-1], hessians[-1], left_g, left_h, trend)
         if score * TIE > best and cut < stop:
             best, best_cut = score, cut
     return best, best_cut

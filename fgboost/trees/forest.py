@@ -1,14 +1,20 @@
 """Fitted trees, and prediction with many of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
+from ..native.arrays import flatten
+from ..native.compiler import kernel
 from ..native.threads import for_each, row_blocks
-from .bins import Bins, flatten
+from ..tables import Matrix
+from ..tables.matrices import as_dense
+from .bins import Bins
 from .routing import BLOCK, FORK, OUTLINE, add_forest, lay_out
+from .workspace import NODE
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,17 +27,10 @@ class TreeModel:
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         X = np.asarray(X, np.result_type(np.asarray(X).dtype, np.float32))
-        return Forest.of([self], [1.0]).predict(X)
-
-    @classmethod
-    def summed(cls, trees: Sequence["TreeModel"], scales: Sequence[float]) -> list["Forest"]:
-        groups: dict[Bins, list[tuple[TreeModel, float]]] = {}
-        for tree, scale in zip(trees, scales, strict=True):
-            groups.setdefault(tree.bins, []).append((tree, scale))
-        return [Forest.of(*zip(*group, strict=True)) for group in groups.values()]
+        return Forest.of([self], [self.values[:, None]]).predict(X)[:, 0]
 
     def with_values(self, values: np.ndarray) -> "TreeModel":
-        return replace(self, values=values)
+        return TreeModel(self.bins, self.nodes, values)
 
     @cached_property
     def feature(self) -> int | None:
@@ -44,7 +43,7 @@ class TreeModel:
         code = int(self.nodes["threshold"][0])
         if self.feature is None or code < 1:
             return None
-        return float(self.bins.edges[self.feature, code - 1])
+        return float(np.append(self.bins[self.feature], np.inf).take(code - 1, mode="clip"))
 
     @property
     def leaf_values(self) -> np.ndarray:
@@ -66,59 +65,105 @@ def right_codes(nodes: np.ndarray) -> np.ndarray:
     return np.unpackbits(words.view(np.uint8), axis=-1, bitorder="little").view(bool)
 
 
+def from_leaves(nodes: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """Given sums for the leaves of one tree, those for all its nodes."""
+    sums = sums.copy()
+    _add_upward(nodes, sums)
+    return sums
+
+
+@kernel
+def _add_upward(nodes: np.ndarray, sums: np.ndarray) -> None:
+    for index in range(len(nodes) - 1, -1, -1):
+        if nodes[index].left:
+            sums[index] = sums[nodes[index].left] + sums[nodes[index].left + 1]
+
+
 @dataclass(frozen=True, eq=False)
 class Forest:
-    """A sum of trees that share their bins. Stumps collapse into one table per feature."""
+    """A sum of trees that share their bins, as flat arrays.
+
+    Attributes:
+        nodes: Tree after tree, each with `sizes` of them.
+        values: For each node, a row with what it adds to each of the forest's outputs.
+    """
 
     bins: Bins
-    features: np.ndarray  # those in use
-    tables: np.ndarray  # (feature, code), or empty without stumps
-    forks: np.ndarray  # the other trees' nodes, level by level
+    nodes: np.ndarray
     values: np.ndarray
-    outlines: np.ndarray  # one per tree
+    sizes: np.ndarray
 
     @classmethod
-    def of(cls, trees: Sequence[TreeModel], scales: Sequence[float]) -> "Forest":
+    def of(cls, trees: Sequence[TreeModel], values: Sequence[np.ndarray]) -> "Forest":
+        nodes = np.concatenate([tree.nodes.view(np.uint8) for tree in trees]).view(NODE)
         sizes = np.array([len(tree.nodes) for tree in trees])
-        nodes = np.concatenate([tree.nodes.view(np.uint8) for tree in trees])
-        nodes = nodes.view(trees[0].nodes.dtype)
-        values = np.concatenate([tree.values for tree in trees]) * np.repeat(scales, sizes)
-        features = np.unique(nodes["feature"][nodes["left"] > 0]).astype(np.int64)
+        return cls(trees[0].bins, nodes, np.concatenate(values), sizes)
 
-        roots = (np.cumsum(sizes) - sizes)[sizes == 3]
-        tables = np.zeros(trees[0].bins.edges.shape if len(roots) else (0, 256))
-        if len(roots):
-            steps = values[roots[:, None] + 1 + right_codes(nodes[roots])]
-            np.add.at(tables, nodes["feature"][roots], steps)
-            others = np.repeat(sizes != 3, sizes)
-            nodes, values, sizes = nodes[others], values[others], sizes[sizes != 3]
-        outlines = np.zeros(len(sizes), OUTLINE)
-        outlines["start"], outlines["stop"] = np.cumsum(sizes) - sizes, np.cumsum(sizes)
-        forks, order = np.empty(len(nodes), FORK), np.empty(len(nodes), np.int64)
-        lay_out(nodes, outlines, forks, order)
-        return cls(trees[0].bins, features, tables, forks, values[order], outlines)
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def predict(self, X: np.ndarray, n_threads: int = 1) -> np.ndarray:
+    @property
+    def roots(self) -> np.ndarray:
+        return np.cumsum(self.sizes) - self.sizes
+
+    @cached_property
+    def features(self) -> np.ndarray:
+        """Those in use."""
+        return np.flatnonzero(np.bincount(self.nodes["feature"], self.nodes["left"]))
+
+    @cached_property
+    def slots(self) -> np.ndarray:
+        """Each feature's place among those in use."""
+        slots = np.zeros(self.features.max(initial=0) + 1, np.int64)
+        slots[self.features] = np.arange(len(self.features))
+        return slots
+
+    def predict(self, X: Matrix, n_threads: int = 1) -> np.ndarray:
         """`X` holds floats, or their codes as bytes."""
-        search, are_codes = self.bins.search, X.dtype == np.uint8
-        width = len(search) if are_codes else self.bins.n_inputs
+        bins, features, are_codes = self.bins, self.features, X.dtype == np.uint8
+        width, is_sparse = bins.n_features if are_codes else bins.n_inputs, sparse.issparse(X)
         if X.ndim != 2 or X.shape[1] != width:
             raise ValueError(f"The trees need X of shape (rows, {width}), not {X.shape}.")
-        if self.bins.derived and not are_codes:
-            X = self.bins.encode(X, n_threads)
-        out = np.zeros(len(X))
+        if (bins.derived or is_sparse) and not are_codes:
+            X = bins.encode(X, n_threads)
+        if is_sparse:
+            X, zeros, features = X[:, features], bins.zero_codes[features], np.arange(len(features))
+        search = np.empty((len(features), 0)) if X.dtype == np.uint8 else self._search
+        routes, out = self._routes, np.zeros((X.shape[0], self.values.shape[1]))
 
         def predict_rows(rows: slice) -> None:
-            n_blocks = min(-(-len(out[rows]) // BLOCK), most_blocks)
-            codes = np.empty((n_blocks or 1, len(search) + 1, BLOCK), np.uint8)
-            model = search, self.features, self.tables, self.forks, self.values, self.outlines
-            add_forest(*flatten(X[rows]), *model, codes, np.empty(BLOCK, np.uint32), out[rows])
+            block = as_dense(X[rows]) ^ zeros if is_sparse else X[rows]
+            n_blocks = min(-(-len(block) // BLOCK), most_blocks)
+            codes = np.empty((n_blocks or 1, len(features) + 1, BLOCK), np.uint8)
+            scratch = codes, np.empty(BLOCK, np.uint32)
+            add_forest(*flatten(block), search, features, *routes, *scratch, out[rows])
 
         # A large tree is fetched from memory once for several blocks of rows.
-        most_blocks = 16 if len(self.forks) > BLOCK * len(self.outlines) else 1
-        if len(X) <= BLOCK:
+        most_blocks = 16 if len(self.nodes) > BLOCK * len(self.sizes) else 1
+        if len(out) <= BLOCK:
             predict_rows(slice(None))
         else:
-            cost = (2 * len(self.features) + len(self.outlines)) // min(most_blocks, 4)
-            for_each(predict_rows, row_blocks(len(X), cost), n_threads)
+            cost = (2 * len(features) + len(routes[-1])) // min(most_blocks, 4)
+            for_each(predict_rows, row_blocks(len(out), cost), n_threads)
         return out
+
+    @cached_property
+    def _search(self) -> np.ndarray:
+        return self.bins.search(self.features)
+
+    @cached_property
+    def _routes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """A table per feature for the stumps, and the other trees level by level."""
+        nodes, values, sizes, roots = self.nodes, self.values, self.sizes, self.roots
+        slots, is_stump = self.slots, (sizes == 3) & (values.shape[1] == 1)
+        tables = np.zeros((len(self.features) * is_stump.any(), 256))
+        if len(stumps := roots[is_stump]):
+            steps = values[stumps[:, None] + 1 + right_codes(nodes[stumps]), 0]
+            np.add.at(tables, slots[nodes["feature"][stumps]], steps)
+        outlines = np.zeros(len(sizes) - len(stumps), OUTLINE)
+        outlines["root"], outlines["stop"] = roots[~is_stump], np.cumsum(sizes[~is_stump])
+        outlines["start"] = outlines["stop"] - sizes[~is_stump]
+        count = len(nodes) - 3 * len(stumps)
+        forks, order = np.empty(count, FORK), np.empty(count, np.int64)
+        lay_out(nodes, slots, outlines, forks, order)
+        return tables, forks, values.take(order, axis=0), outlines

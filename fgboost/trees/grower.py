@@ -9,8 +9,7 @@ from ..native.arrays import frozen, round_at_random
 from ..native.threads import JOB, offer
 from .columns import Columns
 from .growth import DONE, FROM_ROOT_HISTOGRAM, FROM_ROWS, grow
-from .tasks import Job
-from .workspace import Rules, Workspace, allocate
+from .workspace import Job, Rules, Workspace, allocate
 
 _NO_NUMBERS = frozen(np.empty(0))
 _NO_SAMPLE = np.empty(0, np.bool_)
@@ -38,7 +37,7 @@ class Grower:
         work, settings = self.work, self.work.settings.copy()
         settings["n_threads"] = 1
         rules = Rules(work.categorical, work.monotone, work.groups, work.source)
-        twin = allocate(self.columns, work.repeats, work.n_codes, rules, settings)
+        twin = allocate(self.columns, work.repeats, rules, settings)
         return Grower(twin, self.columns, self.l2, self.cluster)
 
     def set_scales(self, size: float, total_weight: float | None, row_weight: float) -> None:

@@ -7,8 +7,8 @@ from ..native.intrinsics import atomic_add, atomic_load, yield_core
 from ..native.threads import JOB, POSTED, post, wait_for_tasks
 from .cuts import TIE, leaf_value, row_count
 from .splits import choose_split, draw_features, share_feature
-from .tasks import COUNT, DEAL, LABEL, PARTITION, SCORE, Job, plan_counts, take_task
-from .workspace import Workspace
+from .tasks import COUNT, DEAL, LABEL, PARTITION, SCORE, plan_counts, take_task
+from .workspace import Job, Workspace
 
 # Where `grow` picks up, and what it returns.
 FROM_ROWS, FROM_ROOT_HISTOGRAM, FROM_HISTOGRAMS, DONE = range(4)
@@ -47,7 +47,7 @@ def grow(work: Workspace, job: Job, stage: int, thread: int, summary: np.ndarray
         if phase == COUNT and settings.is_shared:
             return FROM_HISTOGRAMS
         if is_by_node:
-            _open_scored_nodes(work)
+            _open_scored_nodes(work, job)
             phase = PARTITION if _split_wave(work) else LABEL
         else:
             phase = COUNT
@@ -62,7 +62,7 @@ def _plant(work: Workspace) -> None:
         work.free_slots[place] = progress.n_free - place
     work.counted[0] = work.nodes[0].left = work.nodes[0].depth = 0
     root.slot, root.sibling, root.lower, root.upper = 0, -1, -np.inf, np.inf
-    root.parent = -1
+    root.parent, root.seat, root.is_small = -1, 0, len(work.rows) <= work.settings[0].small_rows
     root.is_open = root.holds_rows = True
     root.sum_hessians = len(work.rows)  # enough to plan tasks until the root is counted
     draw_features(work, np.int64(0))
@@ -76,10 +76,10 @@ def _release(work: Workspace, index: int) -> None:
 
 
 @subroutine
-def _open_scored_nodes(work: Workspace) -> None:
+def _open_scored_nodes(work: Workspace, job: Job) -> None:
     progress, root = work.progress[0], work.stats[0]
-    if progress.n_nodes == 1:
-        last = work.first_bin[1] - 1
+    if progress.n_nodes == 1 and not root.is_small:
+        last = work.layout.first_bin[1] - 1
         root.sum_gradients = work.histograms[0, 0, last]
         root.sum_hessians = work.histograms[0, 1, last]
     scored, n_scored = work.open_nodes[progress.n_open :], 0
@@ -93,7 +93,7 @@ def _open_scored_nodes(work: Workspace) -> None:
     if work.settings[0].feature_per_level:
         share_feature(work, scored[:n_scored])
     for index in scored[:n_scored]:
-        if choose_split(work, index):
+        if choose_split(work, job, index):
             work.open_nodes[progress.n_open] = index
             progress.n_open += 1
         else:
@@ -137,6 +137,8 @@ def _branch(work: Workspace, index: int) -> None:
         side = work.stats[child]
         work.nodes[child].left, work.nodes[child].depth = 0, node.depth + 1
         side.parent, side.lower, side.upper = index, stats.lower, stats.upper
+        side.seat = 2 * progress.n_wave + child - first
+        side.is_small = row_count(settings, stats.sum_hessians) <= settings.small_rows
         side.is_open = has_room and row_count(settings, side.sum_hessians) >= 2 * settings.min_rows
 
     middle = leaf_value(settings, stats, left.sum_gradients, left.sum_hessians) / 2
@@ -172,7 +174,7 @@ def _summarise(work: Workspace, summary: np.ndarray) -> None:
         node, stats = work.nodes[index], work.stats[index]
         g, h = stats.sum_gradients, stats.sum_hessians
         units = max(h >> settings.count_bits, np.int64(settings.is_coarse))  # others divide by it
-        node.weight = units / settings.hessian_scale
+        node.weight, node.cover = units / settings.hessian_scale, row_count(settings, h)
         if node.left:
             node.gain *= to_value / settings.gradient_scale / 2
             summary[0, index] = 0.0

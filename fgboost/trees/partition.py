@@ -16,9 +16,30 @@ def goes_right(node: np.record, code: int) -> int:
 
 
 @partial(subroutine, inline="always")
-def column_of(work: Workspace, feature: int) -> np.ndarray:
-    slot = work.column_slots[feature]
-    return work.columns[slot] if slot >= 0 else work.codes[:, feature]
+def column_of(work: Workspace, feature: int, start: int, stop: int) -> np.ndarray:
+    """A feature's codes, of which those from `start` to `stop` may be read."""
+    layout = work.layout
+    if layout.commonest[feature] >= 0:
+        _spell_out(work, feature, start, stop)
+        return work.column
+    slot = layout.slots[feature]
+    return layout.copies[slot] if slot >= 0 else layout.codes[:, layout.place[feature]]
+
+
+@subroutine
+def _spell_out(work: Workspace, feature: int, start: int, stop: int) -> None:
+    layout, column = work.layout, work.column
+    commonest, rows = np.uint8(layout.commonest[feature]), layout.entry_rows
+    for row in range(u64(start), u64(stop)):
+        column[row] = commonest
+    entry = layout.entry_starts[feature]
+    end = high = layout.entry_starts[feature + 1]
+    while entry < high:
+        middle = (entry + high) // 2
+        entry, high = (middle + 1, high) if rows[middle] < start else (entry, middle)
+    while entry < end and rows[entry] < stop:
+        column[rows[entry]] = commonest ^ layout.entry_codes[entry]
+        entry += 1
 
 
 @subroutine
@@ -52,7 +73,7 @@ def _append(rest: np.ndarray, spill: np.ndarray) -> None:
 def partition_rows(work: Workspace, chunk: int, index: int, thread: int) -> None:
     """Hand a node's rows to its children, in order and without a branch."""
     node, spill = work.nodes[index], work.spill[thread]
-    column = column_of(work, node.feature)
+    column = column_of(work, node.feature, work.chunk_starts[chunk], work.chunk_starts[chunk + 1])
     for segment in range(2 * chunk, 2 * chunk + 2):
         start, stop = work.spans[index, segment, 0], work.spans[index, segment, 1]
         rows = work.rows[start:stop]
@@ -76,7 +97,10 @@ def label_rows(work: Workspace, chunk: int, leaf: np.ndarray) -> None:
         if work.stats[index].holds_rows:
             node = work.nodes[index]
             left = u64(node.left)
-            column = column_of(work, node.feature)
+            start = work.chunk_starts[chunk]
+            column = column_of(
+                work, node.feature, start, work.chunk_starts[chunk + 1] if left else start
+            )
             for segment in range(2 * chunk, 2 * chunk + 2):
                 rows = work.rows[work.spans[index, segment, 0] : work.spans[index, segment, 1]]
                 for position in range(len(rows)):

@@ -12,33 +12,37 @@ from .partition import goes_right
 
 u8, u64 = np.uint8, np.uint64
 BLOCK = 256
-_MOST_SWEPT = 255  # nodes, so that a row's place is one byte
+_MOST_SWEPT = 63  # nodes; a wider level is quicker to walk
 
 # A node, cut down to what routing needs. A leaf's `left` is the leaf itself.
 FORK = np.dtype(
     [("goes_right", "u8", (4,)), ("feature", "u4"), ("left", "u2"), ("threshold", "i2")], align=True
 )
-OUTLINE = np.dtype([(name, "i8") for name in ("start", "stop", "depth", "swept_depth", "n_swept")])
+OUTLINE = np.dtype(
+    [(name, "i8") for name in ("root", "start", "stop", "depth", "swept_depth", "n_swept")]
+)
 
 
 @kernel
-def lay_out(nodes: np.ndarray, outlines: np.ndarray, forks: np.ndarray, order: np.ndarray) -> None:
+def lay_out(
+    nodes: np.ndarray, slots: np.ndarray, outlines: np.ndarray, forks: np.ndarray, order: np.ndarray
+) -> None:
     """Copy each tree to `forks` level by level, and note in `order` where each node came from."""
     for tree in outlines:
-        order[tree.start], n_placed, level_end = tree.start, 1, 1
+        order[tree.start], n_placed, level_end = tree.root, 1, 1
         for place in range(tree.stop - tree.start):
             if place == level_end:
                 tree.depth, level_end = tree.depth + 1, n_placed
                 if n_placed <= _MOST_SWEPT:
                     tree.swept_depth, tree.n_swept = tree.depth, place
             node, fork = nodes[order[tree.start + place]], forks[tree.start + place]
-            fork.feature, fork.threshold, fork.left = node.feature, node.threshold, place
+            fork.feature, fork.threshold, fork.left = slots[node.feature], node.threshold, place
             for word in range(4):
                 fork.goes_right[word] = node.goes_right[word] if node.left else u64(0)
             if node.left:
                 fork.left = n_placed
                 for side in range(2):
-                    order[tree.start + n_placed + side] = tree.start + node.left + side
+                    order[tree.start + n_placed + side] = tree.root + node.left + side
                 n_placed += 2
 
 
@@ -61,15 +65,12 @@ def add_forest(
         blocks = range(first, min(first + len(codes) * BLOCK, len(out)), BLOCK)
         for block, start in enumerate(blocks):
             totals = out[start : start + BLOCK]
-            for feature in features:
-                column, binned = (
-                    X[start * row_step + feature * column_step :],
-                    codes[block, feature],
-                )
-                encode_column(column, row_step, search[feature], binned[: len(totals)])
+            for slot, feature in enumerate(features):
+                column, binned = X[start * row_step + feature * column_step :], codes[block, slot]
+                encode_column(column, row_step, search[slot], binned[: len(totals)])
                 if len(tables):
                     for row in range(len(totals)):
-                        totals[row] += tables[feature, binned[row]]
+                        totals[row, 0] += tables[slot, binned[row]]
         for tree in outlines:
             span = slice(tree.start, tree.stop)
             for block, start in enumerate(blocks):
@@ -103,8 +104,14 @@ def _add_tree(
         for row in range(u64(len(at))):
             fork = forks[at[row]]
             at[row] = u64(fork.left) + goes_right(fork, codes[fork.feature, row])
+    if values.shape[1] == 1:
+        for row in range(len(at)):
+            totals[row, 0] += values[at[row], 0]
+        return
     for row in range(len(at)):
-        totals[row] += values[at[row]]
+        total, value = totals[row], values[at[row]]
+        for output in range(len(total)):
+            total[output] += value[output]
 
 
 @subroutine

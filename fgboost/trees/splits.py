@@ -5,20 +5,22 @@ import numpy as np
 from ..native.arrays import uniform
 from ..native.compiler import subroutine
 from .cuts import TIE, best_random_cut, first_tie, leaf_score, leaf_value, score_all_cuts
+from .histogram import feature_sums
 from .interactions import mark_allowed
+from .small_nodes import list_rows, sums_from_rows
 from .subsets import discount_subsets, rank_categories
-from .workspace import Workspace
+from .workspace import Job, Workspace
 
 
 @subroutine
-def score_feature(work: Workspace, index: int, feature: int, thread: int, locate: bool) -> tuple:
+def score_feature(
+    work: Workspace, index: int, feature: int, sums: tuple, thread: int, locate: bool
+) -> tuple:
     """One feature's best cut, as (score, last bin on the left, missing go right, running sums).
 
     Finding the bin costs a second scan, so it is only done if asked for with `locate`.
     """
     settings, stats, trend = work.settings[0], work.stats[index], work.monotone[feature]
-    start, stop = work.first_bin[feature], work.first_bin[feature + 1]
-    sums = work.histograms[stats.slot][0][start:stop], work.histograms[stats.slot][1][start:stop]
     scores, n_sides = work.cut_scores[thread], 2 if sums[1][0] else 1
     if work.categorical[feature]:
         ranked = work.ranked[thread]
@@ -27,7 +29,7 @@ def score_feature(work: Workspace, index: int, feature: int, thread: int, locate
     best, best_cut, best_side = 0.0, 0, 0
     for side in range(n_sides):
         if settings.max_thresholds and not work.categorical[feature]:
-            stream = (index * len(work.n_codes) + feature) << 8
+            stream = index * len(work.monotone) + feature
             score, cut = best_random_cut(settings, stats, sums, side == 1, trend, stream)
         else:
             score = score_all_cuts(settings, stats, sums, side == 1, trend, scores)
@@ -42,7 +44,7 @@ def score_feature(work: Workspace, index: int, feature: int, thread: int, locate
 @subroutine
 def draw_features(work: Workspace, index: int) -> None:
     """Mark the features left out with a negative score, by Knuth's Algorithm S (TAOCP, 3.4.2)."""
-    settings, scores = work.settings[0], work.scores[work.stats[index].slot]
+    settings, scores = work.settings[0], work.scores[work.stats[index].seat]
     is_limited, wanted, left = (
         settings.limits_branches and index > 0,
         settings.max_features,
@@ -50,6 +52,10 @@ def draw_features(work: Workspace, index: int) -> None:
     )
     if is_limited:
         left = mark_allowed(work, index, scores)
+    elif wanted >= left:
+        for feature in range(len(scores)):
+            scores[feature] = 0.0
+        return
     place = work.nodes[index].depth if settings.feature_per_level else index
     for feature in range(len(scores)):
         if is_limited and scores[feature] < 0:
@@ -67,38 +73,48 @@ def _unsplit_score(settings: np.record, stats: np.record) -> float:
 
 
 @subroutine
+def _best(scores: np.ndarray) -> float:
+    bits = np.int64(0)  # positive floats order like their bits, whose maximum vectorises
+    for place in range(len(scores)):
+        bits = max(bits, np.float64(scores[place]).view(np.int64))
+    return np.int64(bits).view(np.float64)
+
+
+@subroutine
 def share_feature(work: Workspace, nodes: np.ndarray) -> None:
     """Leave these nodes the feature that gains most over all of them (after Kohavi and Li 1995)."""
-    gains, best = work.level_gains, 0.0
+    gains = work.level_gains
     for feature in range(len(gains)):
         gains[feature] = 0.0
     for index in nodes:
-        scores = work.scores[work.stats[index].slot]
+        scores = work.scores[work.stats[index].seat]
         unsplit = _unsplit_score(work.settings[0], work.stats[index])
         for feature in range(len(gains)):
             gains[feature] += max(0.0, scores[feature] - unsplit)
-            best = max(best, gains[feature])
-    chosen = first_tie(gains, best)
+    chosen = first_tie(gains, _best(gains))
     for index in nodes:
-        scores = work.scores[work.stats[index].slot]
+        scores = work.scores[work.stats[index].seat]
         for feature in range(len(gains)):
             scores[feature] = scores[feature] if feature == chosen else 0.0
 
 
 @subroutine
-def choose_split(work: Workspace, index: int) -> bool:
+def choose_split(work: Workspace, job: Job, index: int) -> bool:
     """Write the best split of the scored features to the node, if any is worth making."""
     settings, stats, node = work.settings[0], work.stats[index], work.nodes[index]
-    best = 0.0
-    for score in work.scores[stats.slot]:
-        best = max(best, score)
-    unsplit = _unsplit_score(settings, stats)
+    best, unsplit = _best(work.scores[stats.seat]), _unsplit_score(settings, stats)
     if best <= 0 or best * TIE <= unsplit:
         return False
 
-    feature = first_tie(work.scores[stats.slot], best)
+    feature = first_tie(work.scores[stats.seat], best)
+    leader = np.int64(0)
+    if stats.is_small:
+        listed = list_rows(work, index, job.residual, job.weight, leader)
+        sums = sums_from_rows(work, listed, feature, leader)
+    else:
+        sums = feature_sums(work, work.histograms[stats.slot], feature)
     best, cut, side, (gradients, hessians) = score_feature(
-        work, index, feature, np.int64(0), np.bool_(True)
+        work, index, feature, sums, leader, np.bool_(True)
     )
     stats.left_gradient = gradients[cut] - side * gradients[0]
     stats.left_hessian = hessians[cut] - side * hessians[0]

@@ -47,8 +47,8 @@ class StumpSums:
 
     def predict_rows(self, stump: TreeModel) -> np.ndarray:
         if stump.feature is None:
-            return np.full(len(self.work.codes), stump.values[0])
-        return stump.values[1 + right_codes(stump.nodes[:1])[0]][self.work.codes[:, stump.feature]]
+            return np.full(len(self.work.rows), stump.values[0])
+        return stump.values[1 + right_codes(stump.nodes[:1])[0]][self.grower.columns[stump.feature]]
 
     def histogram_of(self, stump: TreeModel) -> np.ndarray:
         """The histogram of weight × the stump's prediction."""
@@ -64,7 +64,7 @@ class StumpSums:
             return known[key][1]
 
         side = right_codes(stump.nodes[:1])[0]
-        running = self._weights[self.work.first_bin[feature] : self.work.first_bin[feature + 1]]
+        running = self._weights[slice(*self.work.layout.first_bin[feature : feature + 2])]
         per_code = np.zeros(256)
         per_code[: len(running)] = running
         per_code[1 : len(running)] -= running[:-1]
@@ -89,7 +89,7 @@ class StumpSums:
 
     def _count(self, feature: int, codes: np.ndarray) -> np.ndarray:
         """The histogram of the rows whose code for `feature` is among `codes`."""
-        work, n_rows = self.work, len(self.work.codes)
+        work, n_rows = self.work, len(self.work.rows)
         self._restore_scales()
         n_parts = max(1, min(self.grower.n_threads, n_rows // _ROWS_PER_THREAD))
         parts = np.empty((n_parts, *work.histograms.shape[1:]), np.int64)
@@ -116,12 +116,13 @@ def _count_rows(
     thread: int,
     histogram: np.ndarray,
 ) -> None:
-    column, rows, tallies = column_of(work, feature), work.rows[start:stop], work.tallies[thread]
+    column = column_of(work, feature, start, stop)
+    rows, tallies = work.rows[start:stop], work.tallies[thread]
     n_chosen = np.uint64(0)
     for row in range(np.uint64(start), np.uint64(stop)):
         rows[n_chosen] = row
         n_chosen += np.uint64(codes[column[row]])
     for group in range(work.merges.shape[1]):
-        tally_rows(work, rows[:n_chosen], residual, weight, group, tallies)
+        totals = tally_rows(work, rows[:n_chosen], residual, weight, group, tallies)
         for member in group_features(work, group):
-            flush_feature(work, tallies, member, histogram, np.bool_(False))
+            flush_feature(work, tallies, totals, member, histogram, np.bool_(False))

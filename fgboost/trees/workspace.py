@@ -12,14 +12,11 @@ import numpy as np
 
 from ..native.arrays import aligned_empty
 from ..native.threads import new_board
-from .columns import Columns
+from .columns import GROUP, Columns, Layout
 
-GROUP = 32  # features counted in one pass over a node's rows
-# Numbers per feature in such a pass. Without the padding, features that are mostly zero would all
-# compete for the same set of the L1 cache.
-TALLY = 2 * 256 + 16
 MAX_LEAVES = 2**15
 MAX_ROWS = 2**30
+_MOST_LISTED, _MOST_RANKS = 2_048, 16  # rows of a small node, and of its smallest leaf
 
 # What a finished tree keeps. A leaf has left = 0; the right child is left + 1.
 NODE = np.dtype(
@@ -30,7 +27,8 @@ NODE = np.dtype(
         ("depth", "i4"),
         ("goes_right", "u8", (4,)),  # one bit per code
         ("gain", "f8"),
-        ("weight", "f8"),
+        ("weight", "f8"),  # the sum of hessians
+        ("cover", "f8"),  # the sum of sample weights
     ],
     align=True,
 )
@@ -42,9 +40,11 @@ NODE_STATS = np.dtype(
         *[(name, "i8") for name in ("left_gradient", "left_hessian")],  # of its best split
         *[(name, "f8") for name in ("lower", "upper")],  # monotone bounds on its value
         ("slot", "i4"),  # where its histogram is
+        ("seat", "i4"),  # where its scores are
         ("parent", "i4"),  # -1 for the root
         ("sibling", "i4"),  # the node whose histogram follows from this one's, or -1
         ("is_open", "?"),  # the limits allow a split
+        ("is_small", "?"),  # it has no histogram, and is scored from its rows
         ("holds_rows", "?"),  # its rows have not been handed to children
     ],
     align=True,
@@ -54,6 +54,7 @@ SETTINGS = np.dtype(
     [
         *[(name, "i8") for name in ("max_depth", "max_leaves", "min_rows", "max_features")],
         *[(name, "i8") for name in ("max_thresholds", "count_bits", "n_threads", "seed")],
+        ("small_rows", "i8"),  # up to which a node's children are small
         *[(name, "f8") for name in ("l2", "row_weight", "gradient_scale", "hessian_scale")],
         ("noise", "f8"),  # the mean score of a split at random; 0 if it is not needed
         *[(name, "?") for name in ("best_first", "feature_per_level", "is_shared", "has_rows")],
@@ -77,14 +78,20 @@ class Rules(NamedTuple):
     source: np.ndarray  # the user's column; features from the same one may always share
 
 
+class Job(NamedTuple):
+    """One tree's inputs and output. An empty `weight` or `sample` means all rows alike."""
+
+    number: int
+    residual: np.ndarray
+    weight: np.ndarray
+    sample: np.ndarray
+    leaf: np.ndarray
+
+
 class Workspace(NamedTuple):
     # The data
-    codes: np.ndarray  # (rows, features)
-    columns: np.ndarray  # copies of some or all columns of `codes`
-    column_slots: np.ndarray  # which of them is a feature's, or -1
+    layout: Layout
     repeats: np.ndarray  # how many rows each one counts as; empty for 1
-    n_codes: np.ndarray
-    first_bin: np.ndarray  # where each feature starts in a histogram
     categorical: np.ndarray
     monotone: np.ndarray
     groups: np.ndarray
@@ -101,10 +108,11 @@ class Workspace(NamedTuple):
     chunk_starts: np.ndarray
     rows: np.ndarray
     spans: np.ndarray  # (node, segment, 2): the node's part of `rows`
+    column: np.ndarray  # a sparse feature's codes, spelled out
     # Histograms, as running sums over the bins of each feature
     histograms: np.ndarray  # (slot, 2, bins)
     root_hessians: np.ndarray
-    scores: np.ndarray  # (slot, feature): the best split's score
+    scores: np.ndarray  # (seat, feature): the best split's score
     level_gains: np.ndarray
     free_slots: np.ndarray
     # Threads
@@ -115,40 +123,37 @@ class Workspace(NamedTuple):
     spill: np.ndarray
     cut_scores: np.ndarray
     ranked: np.ndarray
+    one_feature: np.ndarray  # a small node's histogram
+    listed: np.ndarray  # its rows, gradients and hessians
+    block: np.ndarray  # its codes for a group of features, and room to rank them
+    lane_sums: np.ndarray
 
 
 def allocate(
-    columns: Columns,
-    repeats: np.ndarray,
-    n_codes: np.ndarray,
-    rules: Rules,
-    settings: np.ndarray,
+    columns: Columns, repeats: np.ndarray, rules: Rules, settings: np.ndarray
 ) -> Workspace:
     """Most of this memory is never touched, and so never paid for, unless a tree needs it."""
-    n_rows, n_features = columns.codes.shape
+    layout, n_rows, n_features = columns.layout, columns.n_rows, len(rules.source)
     max_leaves, max_depth, n_threads = (
         int(settings[name][0]) for name in ("max_leaves", "max_depth", "n_threads")
     )
-    first_bin = np.concatenate([[0], np.cumsum(-(-n_codes // 8) * 8)])
-    n_groups = -(-n_features // GROUP)
+    first_bin, n_groups = layout.first_bin, len(layout.group_starts) - 1
+    settings["small_rows"] = small_rows = _small_rows(layout, rules, settings[0])
 
     # Splitting a bounded wave of the newest nodes bounds the histograms alive at once.
     wave = 1 if settings["best_first"][0] else int(np.clip(2**19 // first_bin[-1], 2, 32))
+    wave = 32 if wave > 1 and n_rows <= small_rows else wave
     n_slots = max_leaves if settings["best_first"][0] else min(max_leaves, wave * (max_depth + 1))
 
     chunk = 32_768 if n_threads == 1 else int(np.clip(n_rows // (4 * n_threads) + 1, 512, 32_768))
     chunk_starts = np.append(np.arange(0, n_rows, chunk), n_rows)
     n_chunks = len(chunk_starts) - 1
 
-    tallies = aligned_empty((n_threads, GROUP * TALLY), np.int64)
+    tallies = aligned_empty((n_threads, columns.n_tallies), np.int64)
     tallies.fill(0)
     return Workspace(
-        codes=columns.codes,
-        columns=columns.copies,
-        column_slots=columns.slots,
+        layout=layout,
         repeats=repeats,
-        n_codes=n_codes,
-        first_bin=first_bin,
         **rules._asdict(),
         settings=settings,
         progress=np.zeros(1, PROGRESS),
@@ -160,16 +165,33 @@ def allocate(
         chunk_starts=chunk_starts,
         rows=np.empty(n_rows, np.uint32),
         spans=np.empty((2 * max_leaves, 2 * n_chunks, 2), np.uint32),
-        histograms=aligned_empty((n_slots, 2, int(first_bin[-1])), np.int64),
+        column=np.empty(n_rows, np.uint8),
+        histograms=aligned_empty(
+            (n_slots if n_rows > small_rows else 1, 2, int(first_bin[-1])), np.int64
+        ),
         root_hessians=np.empty(first_bin[-1], np.int64),
-        scores=np.empty((n_slots, n_features)),
+        scores=np.empty((2 * wave, n_features)),
         level_gains=np.empty(n_features),
         free_slots=np.empty(n_slots, np.int64),
         board=new_board(),
-        tasks=np.empty(((wave + 4 * n_threads) * n_groups, 4), np.int64),
+        tasks=np.empty(((2 * wave + 4 * n_threads) * n_groups, 4), np.int64),
         merges=np.zeros((wave, n_groups, 3), np.int64),
         tallies=tallies,
         spill=np.empty((n_threads, chunk), np.uint32),
         cut_scores=aligned_empty((n_threads, 256)),
         ranked=aligned_empty((n_threads, 3, 256), np.int64),
+        one_feature=aligned_empty((n_threads, 2, 256), np.int64),
+        listed=aligned_empty((n_threads, 3, small_rows + 8), np.int64),
+        block=aligned_empty((n_threads, small_rows + 2 * _MOST_RANKS + 4, GROUP), np.uint8),
+        lane_sums=aligned_empty((n_threads, 4, GROUP), np.int64),
     )
+
+
+def _small_rows(layout: Layout, rules: Rules, settings: np.record) -> int:
+    """Up to how many rows it is quicker to try a few thresholds on them than to sweep all bins."""
+    suits = settings["max_thresholds"] and settings["min_rows"] <= _MOST_RANKS
+    if not suits or settings["is_shared"] or len(layout.row_starts):
+        return 0
+    n_bins = np.diff(layout.first_bin)[~rules.categorical].sum()
+    per_row = (2 + settings["max_thresholds"]) * (len(layout.group_starts) - 1)
+    return int(min(_MOST_LISTED, n_bins // (per_row + 3 * rules.categorical.sum())))

@@ -25,7 +25,7 @@ from ..model.ensemble import Ensemble, unchain
 from ..objective import analyse
 from ..objective.analysis import analyse_part, reanalyse
 from ..objective.faults import scattered
-from ..objective.structure import dependence, location_axis
+from ..objective.structure import MOST_APART, dependence, location_axis
 from .folds import Folds, Splitter
 from .out_of_fold import OutOfFold, free_outputs, is_biased
 from .plans import choose_plan, is_faint
@@ -33,10 +33,10 @@ from .trials import Plan, Problem, Trial
 
 # Held-out rows that are enough to choose a plan, to set a constant, and to fit another stage on
 _TO_CHOOSE, _TO_CALIBRATE, _TO_FIT = 500, 4_000, 30_000
+_TO_TRY = 100_000  # training rows that are enough to choose a plan
 _LATER_EFFORT = 0.3  # what is left for a stage after those that it depends on is mostly noise
 _ROUGH_ROUNDS, _MOST_STRIDE = 150, 3.0
 _CLEARLY = 1.0  # standard errors
-_MOST_APART = 16  # outputs; each stage evaluates them all, so more than these share one
 
 
 class Stage(NamedTuple):
@@ -149,7 +149,7 @@ class Tuner:
             return False
         if objective.shape[0] > 1:
             return (
-                objective.shape[0] <= _MOST_APART or self._axis is not None or not self._is_tangled
+                objective.shape[0] <= MOST_APART or self._axis is not None or not self._is_tangled
             )
         if not self.free.any():
             return False
@@ -175,8 +175,9 @@ class Tuner:
         needs_all = self._has_params or problem.geometry.is_coupled
         folds = self._folds.enough(_TO_CALIBRATE if needs_all else _TO_CHOOSE)
         plan, trial = self._choose(problem, self.given, folds)
-        if len(more := self._folds.enough(_TO_FIT)) >= 2 * len(folds) and is_faint(trial):
-            plan, trial = self._choose(problem, self.given, folds := more)
+        more = self._folds.enough(_TO_FIT)
+        if trial and (len(more) >= 2 * len(folds) or trial.thinning > 1) and is_faint(trial):
+            plan, trial = self._choose(problem, self.given, folds := more, may_thin=False)
         assert trial is not None and trial.driver.validation is not None
         best = trial.driver.best
         if self._has_params:
@@ -217,8 +218,7 @@ class Tuner:
     def _blocks(self) -> list[list[int]]:
         n_outputs = self.problem.objective.shape[0]
         return [
-            block.tolist()
-            for block in np.array_split(range(n_outputs), min(n_outputs, _MOST_APART))
+            block.tolist() for block in np.array_split(range(n_outputs), min(n_outputs, MOST_APART))
         ]
 
     def _centre(self, recipe: Recipe, axis: np.ndarray) -> Recipe:
@@ -296,16 +296,20 @@ class Tuner:
     def _trial(
         self, problem: Problem, plan: Plan, folds: Folds | None, learns_params: bool = False
     ) -> Trial:
-        return Trial(
-            plan, problem.begin(self.booster(plan), folds, learns_params), self.tick, problem.effort
-        )
+        driver = problem.begin(self.booster(plan), folds, learns_params)
+        return Trial(plan, driver, self.tick, problem.effort, folds.thinning if folds else 1.0)
 
     def _choose(
-        self, problem: Problem, given: Plan, folds: Folds | None
+        self, problem: Problem, given: Plan, folds: Folds | None, may_thin: bool = True
     ) -> tuple[Plan, Trial | None]:
         learns_params = self._has_params and problem is self.problem
+        if folds and may_thin and is_word(given.learning_rate, "auto"):
+            folds = folds if problem.geometry.is_coupled else folds.thinned(_TO_TRY)
         return choose_plan(
-            given, lambda plan: self._trial(problem, plan, folds, learns_params), folds is None
+            given,
+            lambda plan: self._trial(problem, plan, folds, learns_params),
+            problem.objective.shape[0],
+            folds is None,
         )
 
     def _predict(

@@ -14,7 +14,7 @@ from ..boosting.driver import Dataset
 from ..core.cluster import Cluster
 from ..core.rows import Arguments, Rows
 from ..tables import n_rows
-from ..tables.inputs import hash_rows
+from ..tables.matrices import hash_rows
 
 EvalSet = tuple | list | dict
 _N_FOLDS = 5
@@ -29,11 +29,13 @@ class Folds:
 
     Attributes:
         is_given: The user chose them, so all are used.
+        thinning: The training rows that they stand for, over those that they have.
     """
 
     pairs: list[tuple[np.ndarray, np.ndarray]]
     cluster: Cluster
     is_given: bool = False
+    thinning: float = 1.0
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -46,6 +48,15 @@ class Folds:
         """As few folds as hold out this many rows."""
         sizes = self.cluster.sum(np.cumsum([len(held_out) for _, held_out in self.pairs]))
         return self._first(len(self) if self.is_given else int(np.searchsorted(sizes, n_rows)) + 1)
+
+    def thinned(self, n_rows: int) -> "Folds":
+        """With a random share of their training rows, if they have well over this many."""
+        thinning = self.cluster.sum(len(self.pairs[0][0])) / n_rows
+        if self.is_given or thinning < 1.5:
+            return self
+        rng = np.random.default_rng(0)
+        pairs = [(a[rng.random(len(a)) * thinning < 1], b) for a, b in self.pairs]
+        return Folds(pairs, self.cluster, False, thinning)
 
     def _first(self, count: int) -> "Folds":
         # The same object each time, so that what was prepared for its rows is found again.

@@ -7,6 +7,7 @@ from sklearn.base import clone
 from ..core.checks import is_word
 from ..core.cluster import Cluster
 from ..learners import LearnerLike, Tree, as_learner
+from ..objective.hessians import FEW_OUTPUTS
 from ..tables import Encoding, TableLike
 from ..tables.categories import MAX_LEVELS, Categories
 from ..tables.derived import FAMILIES
@@ -20,17 +21,27 @@ TREES = (
     Tree(10, min_samples_leaf=1, l2=6.0, max_thresholds=2, feature_per_level=True, derive=_ALL),
     Tree(4, min_samples_leaf=3, l2=5.0, max_thresholds=2, derive=_ALL),
 )
+_MANY_OUTPUTS = 32  # beyond which a tree for each takes too long
 _CONSTRAINTS = {"monotone", "interactions", "features"}
 
 
-def kinds_for(learner: LearnerLike) -> list[Tree]:
+def kinds_for(learner: LearnerLike, n_outputs: int = 1) -> list[Tree]:
     """Empty unless the learner is `"tree"`, or a `Tree` with constraints and no other setting."""
     given = {}
     if type(learner) is Tree:
         usual = Tree().get_params()
         given = {k: v for k, v in learner.get_params().items() if repr(v) != repr(usual[k])}
     is_open = is_word(learner, "tree") or (bool(given) and set(given) <= _CONSTRAINTS)
-    return [clone(tree).set_params(**given) for tree in TREES] if is_open else []
+    trees = list(TREES)
+    if n_outputs > FEW_OUTPUTS and "monotone" not in given:
+        trees = _vector_trees(n_outputs) + (trees if n_outputs <= _MANY_OUTPUTS else [])
+    return [clone(tree).set_params(**given) for tree in trees] if is_open else []
+
+
+def _vector_trees(n_outputs: int) -> list[Tree]:
+    """The more outputs, the fewer rows speak for each in a leaf, and the more it is shrunk."""
+    shared = Tree(min_samples_leaf=3, l2=n_outputs / 3, max_thresholds=2, vector_leaves=True)
+    return [clone(shared).set_params(max_depth=depth) for depth in (4, 9)]
 
 
 def with_levels_for(

@@ -26,7 +26,7 @@ _FINAL_ROUNDS = 700
 _FINER = 2.5, 10  # final rounds per trial round, at least and at most
 _LONGER = 1.4  # finer steps and more rows both overfit later
 _STEEP = 0.05  # of the drop in held-out loss, lost again by going on too long
-_CAREFUL_RATE = 0.05
+_CAREFUL_RATE, _LEAST_FOR_CARE = 0.05, 0.25  # and the budget that can pay for it
 _MOST_ROUNDS = 5_000
 _FAINT = 4.0  # standard errors
 
@@ -34,7 +34,9 @@ _FAINT = 4.0  # standard errors
 Begin = Callable[[Plan], Trial]
 
 
-def choose_plan(given: Plan, begin: Begin, stops_itself: bool = False) -> tuple[Plan, Trial | None]:
+def choose_plan(
+    given: Plan, begin: Begin, n_outputs: int, stops_itself: bool
+) -> tuple[Plan, Trial | None]:
     """Fill in the rounds, and what else `given` leaves open. Also returns the trial that decided.
 
     Args:
@@ -45,7 +47,7 @@ def choose_plan(given: Plan, begin: Begin, stops_itself: bool = False) -> tuple[
     def trial(learner: LearnerLike, rate: Rate = _TRIAL_RATE) -> Trial:
         return begin(given._replace(learner=learner, learning_rate=rate).completed(learner))
 
-    entrants = _race(kinds_for(given.learner), trial)
+    entrants = _race(kinds_for(given.learner, n_outputs), trial)
     if not is_word(given.learning_rate, "auto"):
         learner = _best(entrants).plan.learner if entrants else given.learner
         if stops_itself:
@@ -57,7 +59,11 @@ def choose_plan(given: Plan, begin: Begin, stops_itself: bool = False) -> tuple[
         trials = [entrant.run(_stamina(entrant) * _TRIAL_ROUNDS) for entrant in entrants]
     else:
         trials = [(only := trial(given.learner)).run(only.budget * _OTHER_TRIAL_ROUNDS)]
-    if trials[0].effort == 1 and _overfits_steeply(_best(trials)):
+    if (
+        _best(trials).budget > _LEAST_FOR_CARE
+        and trials[0].effort == 1
+        and _overfits_steeply(_best(trials))
+    ):
         # Near a cliff the end of the path must be measured.
         learners = [member.plan.learner for member, _ in choose_members(trials)]
         trials = [trial(learner, _CAREFUL_RATE).run(_FINAL_ROUNDS) for learner in learners]
@@ -127,5 +133,7 @@ def _in_finer_steps(trial: Trial, share: float) -> Plan:
     best = max(1, trial.driver.best.round)
     fewest, most = _FINER[0] * best, max(_FINER[0], trial.effort**0.5 * _FINER[1]) * best
     alone = np.clip(trial.budget * _FINAL_ROUNDS, fewest, most)
-    rounds = math.ceil(max(share**0.5 * alone, _LONGER * best))
-    return trial.plan._replace(learning_rate=_LONGER * _TRIAL_RATE * best / rounds, n_rounds=rounds)
+    # Rows that the trial left out allow a longer path, and make each round dear.
+    path = _LONGER * trial.thinning**0.25 * best
+    rounds = math.ceil(max(share**0.5 * alone / trial.thinning**0.5, path))
+    return trial.plan._replace(learning_rate=_TRIAL_RATE * path / rounds, n_rounds=rounds)

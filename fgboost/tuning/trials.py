@@ -129,6 +129,7 @@ class Trial(NamedTuple):
     driver: Driver
     tick: Callable[[], object]
     effort: float = 1.0
+    thinning: float = 1.0  # the training rows of its folds, over those that it uses
 
     def run(self, limit: float) -> "Trial":
         for _ in self.driver.rounds(limit, stops_early=True, in_strides=True):
@@ -139,7 +140,8 @@ class Trial(NamedTuple):
     def budget(self) -> float:
         """A round fits one learner per output, so many outputs get fewer rounds."""
         n_outputs = self.driver.states[0].point.space.objective.shape[0]
-        return self.effort * float(np.clip((4 / n_outputs) ** 0.5, 0.3, 1))
+        per_tree = 32 if getattr(self.plan.learner, "vector_leaves", False) else 4
+        return self.effort * float(np.clip((per_tree / n_outputs) ** 0.5, 0.15, 1))
 
     def best_plan(self) -> Plan:
         return self.plan._replace(n_rounds=self.driver.best.round)
