@@ -10,6 +10,8 @@ from matplotlib import pyplot as plt
 import fgboost as fg
 from fgboost.cli import main
 
+pytestmark = pytest.mark.usefixtures("short_trials")
+
 QUICK = "--steps 5 --seeds 1"
 OWN_LOSSES = """
 def scaled(pred, y, *, times=1.0):

@@ -18,6 +18,8 @@ import fgboost as fg
 from fgboost.comparison.splits import make_split
 from fgboost.core.rows import Rows
 
+pytestmark = pytest.mark.usefixtures("short_trials")
+
 ONCE = dict(n_seeds=1, rate_factors=[1], n_steps=10)
 LINEAR = {"boosting": fg.BoostingRegressor(learner="linear"), "descent": fg.DescentRegressor()}
 

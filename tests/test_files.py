@@ -393,7 +393,8 @@ def test_an_array_that_is_absent_or_misshapen_is_refused(kind, path):
     for name, array in arrays.items():
         others = {key: own for key, own in arrays.items() if key != name}
         retyped = np.zeros(array.shape, int if array.dtype.kind == "f" else float)
-        for change in ({}, {name: array[:0]}, {name: array[None]}, {name: retyped}):
+        is_optional = name in ("term.gain", "tree.shape", "node.cover", "means", "spline.mean")
+        for change in [{}, {name: array[:0]}, {name: array[None]}, {name: retyped}][is_optional:]:
             container.write(path, header, others | change)
             with pytest.raises(ValueError, match="is corrupt"):
                 fg.load(path)
@@ -402,7 +403,7 @@ def test_an_array_that_is_absent_or_misshapen_is_refused(kind, path):
 @pytest.mark.parametrize("kind", ["three_classes", "descent_linear"])
 def test_a_malformed_header_is_refused(kind, path):
     header, arrays = parts(kind)
-    changes = [{key: None} for key in header if key != "reads_codes"]
+    changes = [{key: None} for key in header if header[key] is not None]
     changes += [
         {"estimator": "os.system"},
         {"link": "probit"},

@@ -180,3 +180,18 @@ def test_a_plot_that_cannot_be_made_says_why():
         with pytest.raises(kind, match=message):
             draw()
     assert not plt.get_fignums()
+
+
+def test_contributions_are_drawn_in_order_and_add_up_to_the_row():
+    model = fit("stump", 60)
+    found, ax = model.predict_contributions(X), plots.plot_contributions(model, X)
+    assert {PRICE, CITY} <= shown(ax)
+    assert_allclose(ax.collections[0].get_offsets()[:, 0], found[:, 0])
+
+    ax = plots.plot_explanation(
+        model, pl.from_pandas(X.drop(columns="size")).with_columns(size=pl.lit("S")), row=66
+    )
+    assert {f"{PRICE} = missing", "_city = $5 to $9", "day = 2024-01-03"} <= shown(ax)
+    first, *_, last = ax.patches
+    assert first.get_x() == pytest.approx(Y.mean())
+    assert last.get_x() + last.get_width() == pytest.approx(model.predict(X)[66])

@@ -30,6 +30,8 @@ from sklearn.utils.estimator_checks import (
 import fgboost as fg
 from fgboost.core import progress
 
+pytestmark = pytest.mark.usefixtures("short_trials")
+
 
 def expected_failures(estimator):
     if getattr(estimator, "n_estimators", None) != "auto":
@@ -48,6 +50,8 @@ def expected_failures(estimator):
     expected_failed_checks=expected_failures,
 )
 def test_scikit_learn_checks(estimator, check):
+    if "sparse" in check.func.__name__ and "n_estimators" in estimator.get_params():
+        estimator = clone(estimator).set_params(n_estimators=5)  # they fit ten formats each
     check(estimator)
 
 

@@ -122,10 +122,10 @@ def warm_up(fit: Method) -> None:
         fit(X, target, has_classes)
 
 
-def summary(peer: str, ours: np.ndarray, theirs: np.ndarray) -> dict[str, object]:
+def summary(label: str, ours: np.ndarray, theirs: np.ndarray) -> dict[str, object]:
     errors, times = (ours / theirs).T
     return {
-        "fgboost over": peer,
+        "ratio": label,
         "error, geometric mean": geometric_mean(errors),
         "median": float(np.median(errors)),
         "worst table": f"{errors.max():.3f}",
@@ -135,20 +135,21 @@ def summary(peer: str, ours: np.ndarray, theirs: np.ndarray) -> dict[str, object
 
 
 def main(args: argparse.Namespace) -> None:
-    peers = dict(PARTS[part] for part in args.parts)
-    methods = {"fgboost": fit_fgboost} | peers
+    methods = {"fgboost": fit_fgboost} | dict(PARTS[part] for part in args.parts)
+    pairs = [("fgboost", peer) for peer in methods if peer not in ("fgboost", "blend")]
+    pairs += [("blend", "CatBoost")] * ({"blend", "CatBoost"} <= set(methods))
     for fit in {fit_fgboost, fit_chimeraboost} & set(methods.values()):
         warm_up(fit)
     rows, results = [], []
     for name, X, y, has_classes in tables(args):
         found = {key: measure(fit, X, y, has_classes, args.seed) for key, fit in methods.items()}
         row: dict[str, object] = {"table": name, "rows": f"{len(y):,}"}
-        row |= {f"error / {p}'s": f"{found['fgboost'][0] / found[p][0]:.3f}" for p in peers}
+        row |= {f"{a} / {b}": f"{found[a][0] / found[b][0]:.3f}" for a, b in pairs}
         rows.append(row | {f"{key}, s": seconds for key, (_, seconds) in found.items()})
         results.append(list(found.values()))
         print(rows[-1], flush=True)
-    ours, *theirs = np.swapaxes(results, 0, 1)
-    totals = [summary(peer, ours, found) for peer, found in zip(peers, theirs, strict=True)]
+    of = dict(zip(methods, np.swapaxes(results, 0, 1), strict=True))
+    totals = [summary(f"{a} / {b}", of[a], of[b]) for a, b in pairs]
     publish("defaults_summary", totals, args)
     publish("defaults", rows, args)
 

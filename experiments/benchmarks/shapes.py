@@ -249,19 +249,25 @@ def first_fit(name: str) -> float:
     return timed_once(partial(fg.BoostingRegressor(loss, verbose=False).fit, X, y))[0]
 
 
+def two_fits(name: str) -> list[float]:
+    return [first_fit(name) for _ in range(2)]
+
+
 def new_loss(args: argparse.Namespace) -> None:
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     rows = []
     for name in filter(partial(re.search, args.only), ("squared", "Student's t", "beta-binomial")):
         with tempfile.TemporaryDirectory() as os.environ["JAX_COMPILATION_CACHE_DIR"]:
-            first, again = (in_new_process(first_fit, name) for _ in range(2))
-        rows.append({"seconds for a default fit": name, "new loss": first, "new process": again})
+            first, (again, second) = in_new_process(first_fit, name), in_new_process(two_fits, name)
+        times = {"new loss": first, "again, in a new process": again, "again, in the same": second}
+        rows.append({"seconds for a default fit": name, **times})
     publish("new_loss", rows, args)
 
 
 def wide_fit() -> tuple[float, float]:
-    fg.BoostingRegressor(verbose=False).fit(*synthetic(500, 10))
-    return peak_megabytes(partial(fg.BoostingRegressor(verbose=False).fit, *synthetic(500, 10_000)))
+    (X, y), model = synthetic(500, 10_000), fg.BoostingRegressor(verbose=False)
+    model.fit(X[:, :10].astype(float), y)
+    return peak_megabytes(partial(model.fit, X.astype(float), y))
 
 
 def wide(args: argparse.Namespace) -> None:

@@ -127,12 +127,6 @@ def predict(args: argparse.Namespace) -> None:
         rows.append({"predict with 100 trees": label, **each})
     publish("predict", rows, args)
 
-    ours = models["fgboost"].set_params(learner="tree", n_estimators="auto", learning_rate="auto")
-    theirs = type(models["CatBoost"])(thread_count=THREADS, verbose=0, allow_writing_files=False)
-    defaults = {"fgboost": ours.fit(X, y), "CatBoost": theirs.fit(X, y)}
-    seconds, _ = race({name: partial(m.predict, X) for name, m in defaults.items()}, args.repeats)
-    publish("predict_default", [{"seconds to predict": "200,000 rows", **seconds}], args)
-
 
 def _repeat(call: Callable, table: np.ndarray, count: int) -> None:
     for _ in range(count):

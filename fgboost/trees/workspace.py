@@ -191,7 +191,7 @@ def _small_rows(layout: Layout, rules: Rules, settings: np.record) -> int:
     """Up to how many rows it is quicker to try a few thresholds on them than to sweep all bins."""
     suits = settings["max_thresholds"] and settings["min_rows"] <= _MOST_RANKS
     if not suits or settings["is_shared"] or len(layout.row_starts):
-        return 0
+        return -1  # not even a worker without rows
     n_bins = np.diff(layout.first_bin)[~rules.categorical].sum()
     per_row = (2 + settings["max_thresholds"]) * (len(layout.group_starts) - 1)
     return int(min(_MOST_LISTED, n_bins // (per_row + 3 * rules.categorical.sum())))
