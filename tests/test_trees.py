@@ -14,6 +14,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 import fgboost as fg
 from fgboost.core.cluster import Cluster
 from fgboost.trees.columns import Columns
+from fgboost.trees.forest import right_codes
 from fgboost.trees.grower import Grower
 from fgboost.trees.workspace import MAX_ROWS, SETTINGS, Rules, allocate
 
@@ -340,3 +341,32 @@ def test_rounds_of_a_quadratic_loss_do_not_evaluate_it(rng, monkeypatch, learner
     for _ in range(5):
         state, _ = booster.step(state)
     assert state.loss < start
+
+
+@pytest.mark.parametrize("n_rows", [1, 48, 49, 513, 3000])
+def test_predictions_match_a_naive_walk_down_the_tree(rng, n_rows):
+    X = rng.normal(size=(6000, 4))
+    X[:, 3] = rng.integers(40, size=6000)
+    X[rng.random(X.shape) < 0.1] = np.nan
+    y = np.nansum(np.sin(3 * X), axis=1) + rng.normal(size=6000)
+    booster = fg.Booster("mse", fg.Tree(13, min_samples_leaf=1))
+    tree = booster.step(booster.init(pd.DataFrame(X).astype({3: "category"}), y))[1].learner
+    nodes, right = tree.nodes, right_codes(tree.nodes)
+    assert nodes["depth"].max() == 13 and (nodes["threshold"][nodes["left"] > 0] < 0).any()
+
+    def walk(row):
+        at = 0
+        while nodes["left"][at]:
+            value, edges = row[nodes["feature"][at]], tree.bins[nodes["feature"][at]]
+            at = nodes["left"][at] + right[at, 0 if np.isnan(value) else (edges < value).sum() + 1]
+        return tree.values[at]
+
+    assert_array_equal(tree.predict(X[:n_rows]), [walk(row) for row in X[:n_rows]])
+
+
+def test_whole_weights_on_a_small_table_equal_repeated_rows(rng):
+    X, weight = rng.normal(size=(120, 6)), rng.integers(5, 12, size=120)
+    y = X[:, 0] + X[:, 1] * X[:, 2]
+    weighted = one_tree(X, y, weight, max_depth=5, max_thresholds=2)
+    repeated = one_tree(X.repeat(weight, axis=0), y.repeat(weight), max_depth=5, max_thresholds=2)
+    assert_allclose(weighted.predict(X), repeated.predict(X), atol=1e-9)

@@ -1,7 +1,8 @@
 """The rounds of an `Average`: its members are boosted apart, and take turns."""
 
 import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,6 +10,7 @@ import optax
 
 from ..learners import Average, Fitter
 from ..model.ensemble import Round, Term
+from ..objective import Derivatives, Objective
 from .line import Move
 from .round_info import RoundInfo
 from .space import Point, Space
@@ -16,6 +18,32 @@ from .state import State
 
 if TYPE_CHECKING:
     from .booster import Booster
+
+
+@dataclass(eq=False)
+class _Deferred:
+    """`Derivatives` that wait until someone asks: no learner is fitted to an average's."""
+
+    objective: Objective
+    pred: np.ndarray
+    curvature = None
+
+    @cached_property
+    def _evaluated(self) -> Derivatives:
+        return self.objective.at(self.pred)
+
+    @property
+    def loss(self) -> float:
+        return self._evaluated.loss
+
+    @property
+    def residual(self) -> np.ndarray:
+        return self._evaluated.residual
+
+
+class _DeferredSpace(Space):
+    def at(self, pred: np.ndarray) -> Derivatives:
+        return _Deferred(self.objective, pred)
 
 
 class Members:
@@ -32,7 +60,9 @@ class Members:
     def joined(members: list[State]) -> State:
         """The average of fits that are all at the same point."""
         first = members[0].point
-        space = Space(first.space.objective, first.space.geometry, Fitter(), with_curvature=False)
+        space = _DeferredSpace(
+            first.space.objective, first.space.geometry, Fitter(), with_curvature=False
+        )
         point = Point(space, space.at(first.derivatives.pred), first.round)
         # The loss's own parameters are learnt once, for the average.
         apart = tuple(replace(member, descent=None) for member in members)

@@ -98,7 +98,7 @@ class TreeFitter(Fitter):
         """Given enough problems, each thread grows whole trees, and so never waits for another."""
         grower, n_threads = self.grower, self.grower.n_threads
         is_independent = grower.columns.is_complete and not grower.cluster.is_shared
-        if not (is_independent and 1 < n_threads <= len(problems) / 4):
+        if not (is_independent and 1 < n_threads <= len(problems)):
             return [self.fit(problem) for problem in problems]
         fits: dict[int, Fit] = {}
         idle = list(self._serial_twins)
@@ -108,8 +108,8 @@ class TreeFitter(Fitter):
             fits[index] = twin.fit(problems[index])
             idle.append(twin)
 
-        for_each(fit, range(len(problems)), n_threads)
-        return [fits[index] for index in range(len(problems))]
+        for_each(fit, even := range(len(problems) // n_threads * n_threads), n_threads)
+        return [fits[index] for index in even] + [self.fit(rest) for rest in problems[len(even) :]]
 
     @cached_property
     def _serial_twins(self) -> list["TreeFitter"]:

@@ -62,9 +62,16 @@ def fill(_: Context, value: Integer) -> Overload:
     return Lanes(value)(value), _of_values(lambda builder, x: repeated(builder, x, WIDTH))
 
 
-@intrinsic
-def subtract(_: Context, first: Lanes, second: Lanes) -> Overload:
-    return first(first, first), _of_values(lambda builder, a, b: builder.sub(a, b))
+def _operator(instruction: str) -> Callable:
+    @intrinsic
+    def operate(_: Context, first: Lanes, second: Lanes) -> Overload:
+        emit = _of_values(lambda builder, a, b: getattr(builder, instruction)(a, b))
+        return first(first, first), emit
+
+    return operate
+
+
+add, subtract, both, shift_down = map(_operator, ("add", "sub", "and_", "lshr"))
 
 
 def _chooser(comparison: str) -> Callable:

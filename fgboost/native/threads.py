@@ -75,7 +75,7 @@ def for_each(work: Callable[[T], object], items: Sequence[T], n_threads: int) ->
 
 def row_blocks(n_rows: int, cost_per_row: int) -> list[slice]:
     """Cut rows into blocks that are worth a thread's while, yet end soon after Ctrl-C."""
-    size = max(256, 2**20 // max(1, cost_per_row) // 256 * 256)
+    size = max(512, 2**20 // max(1, cost_per_row) // 512 * 512)
     return [slice(start, start + size) for start in range(0, n_rows, size)]
 
 

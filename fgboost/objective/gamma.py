@@ -5,55 +5,55 @@ compile and most of a round to run. Stirling's series takes a few dozen.
 """
 
 import math
-from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Jaxpr, JaxprEqn
 
+from .vectorise import log
+
 _SHIFT = 8  # brings x to where the series holds, by Γ(x + 1) = xΓ(x)
 _BERNOULLI = 1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _derivative(order: int, x: Array) -> Array:
-    # A conditional is never fused, so XLA cannot copy the series into every use of it.
-    return jax.lax.cond(jnp.isnan(x).all(), jnp.array, partial(_series, order), x)
+def _stirling(x: Array) -> tuple[Array, Array, Array]:
+    """log Γ and two derivatives, for x > 0, to 1e-13 (Abramowitz and Stegun, 6.1.40, 6.4.11)."""
+    z = x + _SHIFT
+    inverse, log_z, parts = 1 / z, log(z), [1 / (x + k) for k in range(_SHIFT)]
 
+    def series(order: int) -> Array:
+        total = jnp.zeros_like(x)
+        for k, number in reversed(list(enumerate(_BERNOULLI, 1))):
+            factor = math.factorial(2 * k + order - 2) / math.factorial(2 * k)
+            total = total * inverse**2 + number * factor
+        return total * inverse ** (order + 1)
 
-def _series(order: int, x: Array) -> Array:
-    """Of log Γ, for x > 0, to about 1e-14 (Abramowitz and Stegun, 6.1.40 and 6.4.11)."""
-    z, series = x + _SHIFT, jnp.zeros_like(x)
-    for k, number in reversed(list(enumerate(_BERNOULLI, 1))):
-        series = series / z**2 + number * math.factorial(2 * k + order - 2) / math.factorial(2 * k)
-    series = (-1) ** order * series / z ** (order + 1)
-    if order == 0:
-        shifted = math.prod((x + k) / z for k in range(_SHIFT))  # over z, or it would overflow
-        return (x - 0.5) * jnp.log(z) - z + math.log(2 * math.pi) / 2 + series - jnp.log(shifted)
-    factor = (-1) ** order * math.factorial(order - 1)
-    leading = jnp.log(z) if order == 1 else factor / (order - 1) / z ** (order - 1)
+    shifted = math.prod((x + k) * inverse for k in range(_SHIFT))  # over z, or it would overflow
     return (
-        leading
-        + series
-        + factor * sum((1 / (x + k) ** order for k in range(_SHIFT)), 0.5 / z**order)
+        (x - 0.5) * log_z - z + math.log(2 * math.pi) / 2 + series(0) - log(jnp.asarray(shifted)),
+        log_z - inverse / 2 - series(1) - sum(parts),
+        inverse + inverse**2 / 2 + series(2) + sum(part**2 for part in parts),
     )
 
 
-_derivative.defjvp(lambda n, x, dx: (_derivative(n, *x), dx[0] * _derivative(n + 1, *x)))
+def _reflected(x: Array, mirrored: tuple[Array, ...]) -> tuple[Array, ...]:
+    angle, (value, slope, bend) = jnp.pi * (x - jnp.round(x)), mirrored
+    ratio = jnp.pi / jnp.abs(jnp.sin(angle))
+    negative = jnp.log(ratio) - value, slope - jnp.pi / jnp.tan(angle), ratio**2 - bend
+    return tuple(jnp.where(x < 0, *pair) for pair in zip(negative, mirrored, strict=True))
 
 
 @jax.jit
 def log_gamma(x: Array) -> Array:
-    """log|Γ(x)|. Negative x is reflected, but only if there is any: a sine is slow."""
-    is_negative = x < 0
-    value = _derivative(0, jnp.where(is_negative, 1 - x, x))
-
-    def reflected() -> Array:
-        sine = jnp.sin(jnp.pi * jnp.where(is_negative, x - jnp.round(x), 0.5))
-        return jnp.where(is_negative, jnp.log(jnp.pi / jnp.abs(sine)) - value, value)
-
-    return jax.lax.cond(is_negative.any(), reflected, lambda: value)
+    """log|Γ(x)|, as its own Taylor polynomial: a fit needs no third derivative."""
+    here = jax.lax.stop_gradient(x)
+    mirrored = _stirling(jnp.where(here < 0, 1 - here, here).astype(jnp.float64))
+    # A sine is slow. And a conditional is never fused, so XLA cannot copy the series to each use.
+    found = jax.lax.cond((here < 0).any(), _reflected, lambda _, same: same, here, mirrored)
+    value, slope, bend = (part.astype(x.dtype) for part in found)
+    step, most = x - here, jnp.finfo(x.dtype).max
+    return value + step * (slope.clip(-most, most) + step * bend.clip(max=most) / 2)
 
 
 def with_cheap_gamma(jaxpr: Jaxpr) -> Jaxpr:

@@ -19,6 +19,7 @@ GROUP = lanes.WIDTH  # dense features counted in one pass over a node's rows
 # Numbers per feature in such a pass. Without the padding, features that are mostly zero would all
 # compete for the same set of the L1 cache.
 TALLY = 2 * 256 + 16
+STRIDE = 4  # sparse entries counted at a time; those past a row's end go to spare tallies
 _MOST_BYTES = 2**24
 _WORTHWHILE = 0.05  # the share of rows that a tree must route by a feature
 _ENTRY_COST, _ROW_COST = 4, 12  # of sparse counting, in dense cells
@@ -64,7 +65,7 @@ class Columns:
         cuts = np.unique(running.searchsorted(np.linspace(0, running[-1], count + 1)))
         within = running[:-1] - np.repeat(running[cuts[:-1]], np.diff(cuts))
         first_tally = np.append(np.arange(n_dense) % GROUP * TALLY, 2 * within)[place]
-        self.n_tallies = max(GROUP * TALLY, 2 * np.diff(running[cuts]).max(initial=0))
+        self.n_tallies = max(GROUP * TALLY, 2 * np.diff(running[cuts]).max(initial=0)) + 2 * STRIDE
 
         row_starts, cells = np.empty((len(cuts) - 1, self.n_rows + 1), np.int64), list[np.ndarray]()
         for group, features in enumerate(np.split(members[n_dense:], cuts[1:-1])[: len(cuts) - 1]):
@@ -88,7 +89,7 @@ class Columns:
             copies=np.empty((self.room, self.n_rows), np.uint8),
             slots=np.full(n_features, -1),
             row_starts=row_starts,
-            cells=np.concatenate([np.empty(0, np.uint32), *cells]),
+            cells=np.concatenate([*cells, np.zeros(STRIDE, np.uint32)]),
             entry_starts=by_feature.indptr.astype(np.int64),
             entry_rows=by_feature.indices.astype(np.uint32),
             entry_codes=by_feature.data,

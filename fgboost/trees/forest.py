@@ -7,14 +7,17 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from ..native.arrays import flatten
+from ..native.arrays import aligned_empty, flatten
 from ..native.compiler import kernel
 from ..native.threads import for_each, row_blocks
 from ..tables import Matrix
 from ..tables.matrices import as_dense
 from .bins import Bins
-from .routing import BLOCK, FORK, OUTLINE, add_forest, lay_out
+from .routes import Routes, plan_routes
+from .routing import BLOCK, FEW_ROWS, N_MASKS, WIDTH, add_forest
 from .workspace import NODE
+
+_NO_BITS = np.empty((0, WIDTH), np.uint16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,17 +136,16 @@ class Forest:
 
         def predict_rows(rows: slice) -> None:
             block = as_dense(X[rows]) ^ zeros if is_sparse else X[rows]
-            n_blocks = min(-(-len(block) // BLOCK), most_blocks)
-            codes = np.empty((n_blocks or 1, len(features) + 1, BLOCK), np.uint8)
-            scratch = codes, np.empty(BLOCK, np.uint32)
-            add_forest(*flatten(block), search, features, *routes, *scratch, out[rows])
+            codes, at = np.empty((len(features) + 1, BLOCK), np.uint8), np.empty(BLOCK, np.uint16)
+            bits = _NO_BITS
+            if len(block) > FEW_ROWS:
+                bits = aligned_empty((N_MASKS + len(routes.questions), WIDTH), np.uint16)
+            add_forest(*flatten(block), search, features, routes, codes, bits, at, out[rows])
 
-        # A large tree is fetched from memory once for several blocks of rows.
-        most_blocks = 16 if len(self.nodes) > BLOCK * len(self.sizes) else 1
         if len(out) <= BLOCK:
             predict_rows(slice(None))
         else:
-            cost = (2 * len(features) + len(routes[-1])) // min(most_blocks, 4)
+            cost = 2 * len(features) + len(routes.outlines) // 4
             for_each(predict_rows, row_blocks(len(out), cost), n_threads)
         return out
 
@@ -152,18 +154,11 @@ class Forest:
         return self.bins.search(self.features)
 
     @cached_property
-    def _routes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """A table per feature for the stumps, and the other trees level by level."""
+    def _routes(self) -> Routes:
         nodes, values, sizes, roots = self.nodes, self.values, self.sizes, self.roots
         slots, is_stump = self.slots, (sizes == 3) & (values.shape[1] == 1)
         tables = np.zeros((len(self.features) * is_stump.any(), 256))
         if len(stumps := roots[is_stump]):
             steps = values[stumps[:, None] + 1 + right_codes(nodes[stumps]), 0]
             np.add.at(tables, slots[nodes["feature"][stumps]], steps)
-        outlines = np.zeros(len(sizes) - len(stumps), OUTLINE)
-        outlines["root"], outlines["stop"] = roots[~is_stump], np.cumsum(sizes[~is_stump])
-        outlines["start"] = outlines["stop"] - sizes[~is_stump]
-        count = len(nodes) - 3 * len(stumps)
-        forks, order = np.empty(count, FORK), np.empty(count, np.int64)
-        lay_out(nodes, slots, outlines, forks, order)
-        return tables, forks, values.take(order, axis=0), outlines
+        return plan_routes(nodes, values, roots[~is_stump], sizes[~is_stump], slots, tables)

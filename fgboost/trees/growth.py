@@ -138,7 +138,8 @@ def _branch(work: Workspace, index: int) -> None:
         work.nodes[child].left, work.nodes[child].depth = 0, node.depth + 1
         side.parent, side.lower, side.upper = index, stats.lower, stats.upper
         side.seat = 2 * progress.n_wave + child - first
-        side.is_small = row_count(settings, stats.sum_hessians) <= settings.small_rows
+        is_small = row_count(settings, stats.sum_hessians) <= settings.small_rows
+        side.is_small = is_small or stats.is_small  # a count may include repeats
         side.is_open = has_room and row_count(settings, side.sum_hessians) >= 2 * settings.min_rows
 
     middle = leaf_value(settings, stats, left.sum_gradients, left.sum_hessians) / 2

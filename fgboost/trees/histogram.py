@@ -9,7 +9,7 @@ import numpy as np
 
 from ..native.compiler import subroutine
 from ..native.intrinsics import add_lanes, prefetch, row_adder
-from .columns import GROUP, TALLY
+from .columns import GROUP, STRIDE, TALLY
 from .workspace import Workspace
 
 u64 = np.uint64  # unsigned indices spare Numba its check for negative ones
@@ -61,13 +61,17 @@ def tally_rows(
         return 0, 0
     layout, units, gradient, hessian = work.layout, units_of(work), 0, 0
     cells, starts = layout.cells, layout.row_starts[group + 1 - len(layout.group_starts)]
+    spare = len(tallies) - 2 * STRIDE
     for position in range(len(rows)):
         prefetch(cells, u64(starts[rows[min(position + 8, len(rows) - 1)]]))
         row = u64(rows[position])
         sums = fixed_point(units, residual, weight, row)
         gradient, hessian = gradient + sums[0], hessian + sums[1]
-        for entry in range(u64(starts[row]), u64(starts[row + u64(1)])):
-            add_lanes(tallies, u64(cells[entry]), sums)
+        stop = starts[row + u64(1)]
+        for first in range(starts[row], stop, STRIDE):  # few rows mispredict this loop's end
+            for step in range(STRIDE):
+                cell = np.int64(cells[u64(first + step)])
+                add_lanes(tallies, u64(cell if first + step < stop else spare + 2 * step), sums)
     return gradient, hessian
 
 

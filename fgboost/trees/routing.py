@@ -1,49 +1,23 @@
 """Send blocks of rows through trees, without a branch.
 
-The top of a tree is swept: each node looks at every row. That is more work than following each
-row's path, but a vector instruction handles 32 or 64 rows. The levels below are walked.
+The top of a tree is swept: a node holds one bit for each row of a block, and a vector instruction
+hands them to its children. Each distinct question is asked once for all trees, as in QuickScorer
+(Lucchese et al. 2015). Below the levels where that pays, each row's path is walked.
 """
 
 import numpy as np
 
+from ..native import lanes
 from ..native.compiler import kernel, subroutine
 from .bins import encode_column
 from .partition import goes_right
+from .routes import MOST_SWEPT, Routes
 
-u8, u64 = np.uint8, np.uint64
-BLOCK = 256
-_MOST_SWEPT = 63  # nodes; a wider level is quicker to walk
-
-# A node, cut down to what routing needs. A leaf's `left` is the leaf itself.
-FORK = np.dtype(
-    [("goes_right", "u8", (4,)), ("feature", "u4"), ("left", "u2"), ("threshold", "i2")], align=True
-)
-OUTLINE = np.dtype(
-    [(name, "i8") for name in ("root", "start", "stop", "depth", "swept_depth", "n_swept")]
-)
-
-
-@kernel
-def lay_out(
-    nodes: np.ndarray, slots: np.ndarray, outlines: np.ndarray, forks: np.ndarray, order: np.ndarray
-) -> None:
-    """Copy each tree to `forks` level by level, and note in `order` where each node came from."""
-    for tree in outlines:
-        order[tree.start], n_placed, level_end = tree.root, 1, 1
-        for place in range(tree.stop - tree.start):
-            if place == level_end:
-                tree.depth, level_end = tree.depth + 1, n_placed
-                if n_placed <= _MOST_SWEPT:
-                    tree.swept_depth, tree.n_swept = tree.depth, place
-            node, fork = nodes[order[tree.start + place]], forks[tree.start + place]
-            fork.feature, fork.threshold, fork.left = slots[node.feature], node.threshold, place
-            for word in range(4):
-                fork.goes_right[word] = node.goes_right[word] if node.left else u64(0)
-            if node.left:
-                fork.left = n_placed
-                for side in range(2):
-                    order[tree.start + n_placed + side] = tree.root + node.left + side
-                n_placed += 2
+u8, u16, u64 = np.uint8, np.uint16, np.uint64
+WIDTH = lanes.WIDTH
+BLOCK = 16 * WIDTH  # row r is bit r // WIDTH of lane r % WIDTH
+FEW_ROWS = 48  # are quicker to walk all the way
+N_MASKS = 2**MOST_SWEPT + MOST_SWEPT
 
 
 @kernel
@@ -53,57 +27,98 @@ def add_forest(
     column_step: int,
     search: np.ndarray,
     features: np.ndarray,
-    tables: np.ndarray,
-    forks: np.ndarray,
-    values: np.ndarray,
-    outlines: np.ndarray,
+    routes: Routes,
     codes: np.ndarray,
+    bits: np.ndarray,
     at: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    for first in range(0, len(out), len(codes) * BLOCK):
-        blocks = range(first, min(first + len(codes) * BLOCK, len(out)), BLOCK)
-        for block, start in enumerate(blocks):
-            totals = out[start : start + BLOCK]
-            for slot, feature in enumerate(features):
-                column, binned = X[start * row_step + feature * column_step :], codes[block, slot]
-                encode_column(column, row_step, search[slot], binned[: len(totals)])
-                if len(tables):
-                    for row in range(len(totals)):
-                        totals[row, 0] += tables[slot, binned[row]]
-        for tree in outlines:
-            span = slice(tree.start, tree.stop)
-            for block, start in enumerate(blocks):
-                totals = out[start : start + BLOCK]
-                _add_tree(tree, forks[span], values[span], codes[block], at[: len(totals)], totals)
+    """`codes` has a spare row. `bits` has `N_MASKS` rows, and then one for each question."""
+    masks, answers = bits[:N_MASKS], bits[N_MASKS:]
+    for start in range(0, len(out), BLOCK):
+        totals = out[start : start + BLOCK]
+        for slot, feature in enumerate(features):
+            column, binned = X[start * row_step + feature * column_step :], codes[slot]
+            encode_column(column, row_step, search[slot], binned[: len(totals)])
+            if len(routes.stumps):
+                for row in range(len(totals)):
+                    totals[row, 0] += routes.stumps[slot, binned[row]]
+        is_swept = len(totals) > FEW_ROWS
+        for place in range(len(routes.questions) * is_swept):
+            _ask(routes.questions[place], codes, answers[place])
+        for tree in routes.outlines:
+            rows, levels_left = at[: len(totals)], tree.depth
+            if is_swept:
+                _sweep(tree, routes.sweeps[tree.first_sweep :], answers, masks, at)
+                levels_left -= tree.swept_depth
+                ends, values = routes.ends[tree.first_end :], routes.values[tree.start :]
+                if levels_left == 0 and out.shape[1] == 1:  # the usual case, in one pass
+                    for row in range(u64(len(rows))):
+                        totals[row, 0] += values[ends[rows[row]], 0]
+                    continue
+                for row in range(len(rows)):
+                    rows[row] = ends[rows[row]]
+            else:
+                for row in range(len(rows)):
+                    rows[row] = 0
+            _walk(routes.forks[tree.start :], levels_left, codes, rows)
+            _add_values(routes.values[tree.start :], rows, totals)
 
 
 @subroutine
-def _add_tree(
-    tree: np.record,
-    forks: np.ndarray,
-    values: np.ndarray,
-    codes: np.ndarray,
-    at: np.ndarray,
-    totals: np.ndarray,
-) -> None:
-    place, levels_left = codes[-1], tree.depth
-    if len(totals) < 32:
-        for row in range(len(at)):
-            at[row] = 0
-    else:
+def _ask(fork: np.record, codes: np.ndarray, answer: np.ndarray) -> None:
+    """Set the bits of the rows that go left."""
+    # Subtracting one wraps the missing code round to 255, which sends it right.
+    column, shift = codes[fork.feature], int(fork.goes_right[0] & u64(1) != 0)
+    limit = fork.threshold - shift
+    if limit < 0:
+        sides = codes[-1]
         for row in range(BLOCK):
-            place[row] = 0
-        for index in range(tree.n_swept):
-            if forks[index].left != index:
-                _sweep(forks[index], u8(index), codes[forks[index].feature], place)
-        levels_left -= tree.swept_depth
-        for row in range(len(at)):
-            at[row] = place[row]
-    for _ in range(levels_left):  # all rows go down together, so that no step waits for the last
+            sides[row] = goes_right(fork, column[row])
+        column, shift, limit = sides, 0, 0
+    left = lanes.fill(u16(0))
+    for bit in range(16):
+        shifted = lanes.subtract(lanes.load(column, bit * WIDTH), lanes.fill(u8(shift)))
+        left = lanes.add_up_to(left, shifted, lanes.fill(u8(limit)), u16(1 << bit))
+    lanes.store(answer, 0, left)
+
+
+@subroutine
+def _sweep(
+    tree: np.record, sweeps: np.ndarray, answers: np.ndarray, masks: np.ndarray, paths: np.ndarray
+) -> None:
+    """Spell each row's path as a number: a digit per level, which is 1 for a turn to the right."""
+    turns, first = masks[-MOST_SWEPT:], 0
+    lanes.store(masks, 0, lanes.fill(u16(0xFFFF)))
+    for level in range(tree.swept_depth):
+        turned = lanes.fill(u16(0))
+        for place in range(first, tree.level_ends[level]):
+            sweep, here = sweeps[u64(place)], lanes.load(masks, place * WIDTH)
+            left = lanes.both(here, lanes.load(answers, sweep.question * WIDTH))
+            right = lanes.subtract(here, left)
+            lanes.store(masks, sweep.left * WIDTH, left)
+            lanes.store(masks, sweep.right * WIDTH, right)
+            turned = lanes.add(turned, right)
+        lanes.store(turns, level * WIDTH, turned)
+        first = tree.level_ends[level]
+    for bit in range(16):
+        path = lanes.fill(u16(0))
+        for level in range(tree.swept_depth):
+            digit = lanes.shift_down(lanes.load(turns, level * WIDTH), lanes.fill(u16(bit)))
+            path = lanes.add(lanes.add(path, path), lanes.both(digit, lanes.fill(u16(1))))
+        lanes.store(paths, bit * WIDTH, path)
+
+
+@subroutine
+def _walk(forks: np.ndarray, n_levels: int, codes: np.ndarray, at: np.ndarray) -> None:
+    for _ in range(n_levels):  # all rows go down together, so that no step waits for the last
         for row in range(u64(len(at))):
             fork = forks[at[row]]
             at[row] = u64(fork.left) + goes_right(fork, codes[fork.feature, row])
+
+
+@subroutine
+def _add_values(values: np.ndarray, at: np.ndarray, totals: np.ndarray) -> None:
     if values.shape[1] == 1:
         for row in range(len(at)):
             totals[row, 0] += values[at[row], 0]
@@ -112,19 +127,3 @@ def _add_tree(
         total, value = totals[row], values[at[row]]
         for output in range(len(total)):
             total[output] += value[output]
-
-
-@subroutine
-def _sweep(node: np.record, index: int, column: np.ndarray, place: np.ndarray) -> None:
-    left = u8(node.left)
-    if node.threshold < 0:
-        for row in range(BLOCK):
-            child = u8(left + goes_right(node, column[row]))
-            place[row] = child if place[row] == index else place[row]
-        return
-    # Subtracting one wraps the missing code round to 255, which sends it right.
-    shift = u8(node.goes_right[0] & u64(1))
-    limit = u8(node.threshold + 1 - shift)
-    for row in range(BLOCK):
-        child = u8(left + u8(u8(column[row] - shift) >= limit))
-        place[row] = child if place[row] == index else place[row]

@@ -142,7 +142,8 @@ def allocate(
 
     # Splitting a bounded wave of the newest nodes bounds the histograms alive at once.
     wave = 1 if settings["best_first"][0] else int(np.clip(2**19 // first_bin[-1], 2, 32))
-    wave = 32 if wave > 1 and n_rows <= small_rows else wave
+    n_bins = int(first_bin[-1]) if n_rows > small_rows else 0
+    wave = int(np.clip(2**16 // n_features, 2, 32)) if wave > 1 and not n_bins else wave
     n_slots = max_leaves if settings["best_first"][0] else min(max_leaves, wave * (max_depth + 1))
 
     chunk = 32_768 if n_threads == 1 else int(np.clip(n_rows // (4 * n_threads) + 1, 512, 32_768))
@@ -166,10 +167,8 @@ def allocate(
         rows=np.empty(n_rows, np.uint32),
         spans=np.empty((2 * max_leaves, 2 * n_chunks, 2), np.uint32),
         column=np.empty(n_rows, np.uint8),
-        histograms=aligned_empty(
-            (n_slots if n_rows > small_rows else 1, 2, int(first_bin[-1])), np.int64
-        ),
-        root_hessians=np.empty(first_bin[-1], np.int64),
+        histograms=aligned_empty((n_slots, 2, n_bins), np.int64),
+        root_hessians=np.empty(n_bins, np.int64),
         scores=np.empty((2 * wave, n_features)),
         level_gains=np.empty(n_features),
         free_slots=np.empty(n_slots, np.int64),

@@ -36,6 +36,7 @@ _TO_CHOOSE, _TO_CALIBRATE, _TO_FIT = 500, 4_000, 30_000
 _TO_TRY = 100_000  # training rows that are enough to choose a plan
 _LATER_EFFORT = 0.3  # what is left for a stage after those that it depends on is mostly noise
 _ROUGH_ROUNDS, _MOST_STRIDE = 150, 3.0
+_ROUGH_RATE = 0.2  # coarser steps would overstate the errors, and so widen every interval
 _CLEARLY = 1.0  # standard errors
 
 
@@ -325,7 +326,8 @@ class Tuner:
     ) -> tuple[Plan, np.ndarray]:
         """The same path in fewer steps, since a later stage needs only the size of the errors."""
         stride = min(_MOST_STRIDE, plan.n_rounds / _ROUGH_ROUNDS)
-        if stride <= 1 or not is_word(self.given.learning_rate, "auto") or callable(plan.rate):
+        is_open = is_word(self.given.learning_rate, "auto")
+        if not is_open or (stride := min(stride, _ROUGH_RATE / plan.rate)) <= 1:
             return self._predict(problem, plan, folds, last)
         rough = plan._replace(
             learning_rate=plan.rate * stride, n_rounds=round(plan.n_rounds / stride)
