@@ -239,3 +239,9 @@ def test_the_plots_show_the_predicted_distribution(gaussian):
     )
     with pytest.raises(ValueError, match="no distribution"):
         fg.plots.plot_band(R(n_estimators=1).fit(X, Y), table, y)
+
+
+def test_a_sharp_step_is_not_mistaken_for_spread(rng):
+    is_high = X[:, 1] > 0.85
+    model = R("gaussian").fit(X, 12 * is_high + 0.8 * rng.normal(size=1000))
+    assert_allclose(model.predict(X[is_high]).mean(axis=0), [12, 0.8], atol=0.35)

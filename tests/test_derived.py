@@ -114,7 +114,7 @@ def test_constraints_hold_and_keep_the_automatic_kinds(rng):
     tree = fg.Tree(monotone={0: 1}, interactions=[[0, 1]], features=[0, 1, 2])
     auto = fg.BoostingRegressor(learner=tree).fit(X, y)
     kinds = getattr(auto.learner_, "parts", [auto.learner_])
-    assert all(kind.max_thresholds and kind.monotone == {0: 1} for kind in kinds)
+    assert all(kind.min_samples_leaf != "auto" and kind.monotone == {0: 1} for kind in kinds)
     for model in auto, fitted(X, y, derive=ALL, **{k: vars(tree)[k] for k in CONSTRAINTS}):
 
         def change(columns, model=model):

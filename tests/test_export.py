@@ -159,6 +159,7 @@ def test_an_offset_is_an_input(table):
     (found,) = session_of(model).run(None, {"X": X, "offset": offset[:, None]})
     np.testing.assert_allclose(found, model.predict(X, offset=offset))
     np.testing.assert_allclose(model.to_jax()(X, offset), np.log(found), 0, 1e-5)
+    assert (model.to_jax()(X, offset[:, None]) == model.to_jax()(X, offset)).all()
     with pytest.raises(ValueError, match="offset"):
         model.to_jax()(X)
 
@@ -185,3 +186,20 @@ def test_calendar_arithmetic_agrees_with_pandas():
     expected = dates.hour * 3600, dates.day_of_week, dates.day - 1, dates.day_of_year - 1
     for part, truth in zip(CALENDAR, expected, strict=True):
         assert np.array_equal(calendar(part, days), truth)
+
+
+@pytest.mark.parametrize("odd", [-np.inf, np.nan])
+def test_a_split_that_sets_an_odd_value_apart(odd):
+    X = np.tile([odd, -1e30, 0, 1], 20)[:, None]
+    model = R(n_estimators=3).fit(X, np.tile([9.0, 0, 0, 0], 20))
+    X = np.vstack([X[:4], [[-np.inf], [np.nan]]])
+    assert model.predict(X)[0] > model.predict(X)[1]
+    np.testing.assert_allclose(model.to_jax()(X), model.predict(X), 1e-6)
+    np.testing.assert_allclose(session_of(model).run(None, {"X": X})[0], model.predict(X))
+
+
+def test_the_jax_function_matches_a_frame_by_name():
+    model = R(n_estimators=3).fit(X[["area", "label"]], Y)
+    np.testing.assert_allclose(
+        model.to_jax()(X[["label", "area"]]), model.predict(X[["area", "label"]]), 1e-6
+    )

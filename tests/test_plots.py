@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 import fgboost as fg
@@ -195,3 +196,13 @@ def test_contributions_are_drawn_in_order_and_add_up_to_the_row():
     first, *_, last = ax.patches
     assert first.get_x() == pytest.approx(Y.mean())
     assert last.get_x() + last.get_width() == pytest.approx(model.predict(X)[66])
+
+
+def test_a_sparse_table_draws_as_its_dense_copy_does(table):
+    X, y = table[0].clip(0), table[1]
+    model = fg.BoostingRegressor(learner="stump", n_estimators=12).fit(sparse.csr_array(X), y)
+    found, expected = (
+        fg.plots.plot_shapes(model, rows)[0].lines[0].get_xydata()
+        for rows in (sparse.csr_array(X), X)
+    )
+    assert np.ptp(expected[:, 1]) > 0 and np.allclose(found, expected)

@@ -28,7 +28,7 @@ class Trees(NamedTuple):
     depths: np.ndarray  # of each tree
     left: np.ndarray
     feature: np.ndarray  # among the forest's `features`
-    threshold: np.ndarray  # values above it go right
+    threshold: np.ndarray  # values up to it go left, and so none if it is NaN
     missing_right: np.ndarray
     set_start: np.ndarray  # a set of categories' first byte in `sets`; 0 for a threshold
     sets: np.ndarray
@@ -41,7 +41,7 @@ class Trees(NamedTuple):
         children = np.repeat(roots, forest.sizes) + nodes["left"]
         is_set = is_split & (code < 0)
         has_edge = is_split & (code > 0) & (code < bins.n_codes[feature] - 1)
-        threshold = np.where(is_split & (code == 0), -np.inf, np.inf)
+        threshold = np.where(is_split & (code == 0), np.nan, np.inf)
         threshold[has_edge] = bins.edges[(bins.starts[feature] + code - 1)[has_edge]]
         # A level beyond those that were binned shares the last one's code.
         sides, last = right_codes(nodes[is_set]), bins.n_codes[feature[is_set], None] - 1
@@ -68,8 +68,7 @@ class Trees(NamedTuple):
         at = xp.zeros_like(X[:, :1]).astype(np.int32) + roots
         for _ in range(depth):
             value = xp.take_along_axis(X, take(self.feature, at), axis=1)
-            is_missing, threshold = xp.isnan(value), take(self.threshold, at)
-            goes_right = (value > threshold) | (threshold == -np.inf)
+            is_missing, goes_right = xp.isnan(value), ~(value <= take(self.threshold, at))
             if len(self.sets) > 32:
                 code = xp.where((value >= 0) & (value < 255), value + 1, 0).astype(np.int32)
                 byte = take(self.sets, take(self.set_start, at) + code // 8).astype(np.int32)

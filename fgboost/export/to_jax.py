@@ -33,7 +33,7 @@ def as_function(
 
     def predict_raw(X: ArrayLike, offset: ArrayLike | None = None) -> jax.Array:
         """Raw predictions for an array whose last axis holds the columns of `model.encode`."""
-        X = jnp.asarray(X, float)
+        X = jnp.asarray(encoding.numbers(X) if hasattr(X, "columns") else X, float)
         if X.shape[-1:] != (n_features,):
             raise ValueError(
                 f"X has shape {X.shape}, but its last axis must hold the {n_features} columns "
@@ -42,8 +42,11 @@ def as_function(
         if needs_offset and offset is None:
             raise ValueError("This model was fitted with an offset. Pass offset=, or offset=0.")
         raw = by_row(X.reshape(-1, n_features)).reshape(*X.shape[:-1], len(model.constant))
-        raw = raw[..., 0] if len(model.constant) == 1 else raw
-        return raw if offset is None else raw + offset
+        if offset is not None:
+            shift = jnp.asarray(offset)
+            shift = shift[..., None] if shift.ndim < raw.ndim else shift
+            raw = raw + jnp.broadcast_to(shift, raw.shape)
+        return raw[..., 0] if len(model.constant) == 1 else raw
 
     by_row.eval_shape(jnp.zeros((1, n_features)))  # refuses now what it cannot export
     return predict_raw

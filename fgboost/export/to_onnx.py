@@ -111,10 +111,8 @@ def _tree_ensemble(trees: Trees, is_chosen: np.ndarray, sizes: np.ndarray, X: Sy
         X,
         domain=ML,
         n_targets=1,
-        nodes_modes=from_array(
-            (threshold == -np.inf).astype(np.uint8)
-        ),  # ≤, or < to send all right
-        nodes_splits=from_array(threshold),
+        nodes_modes=from_array(np.isnan(threshold).astype(np.uint8)),  # ≤, or < to send all right
+        nodes_splits=from_array(np.where(np.isnan(threshold), -np.inf, threshold)),
         leaf_weights=from_array(trees.values[leaves, 0]),
         **{name: entries.astype(int).tolist() for name, entries in lists.items()},
     )

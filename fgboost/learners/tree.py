@@ -64,7 +64,7 @@ class Tree(_TreeLearner):
             (means and counts of levels and of their pairs), `"calendar"` (parts of dates) and
             `"arithmetic"` (sums, differences and ratios).
         vector_leaves: All outputs share one tree in each round, with a value for each in every
-            leaf. That is far quicker where outputs are many.
+            leaf. That is far quicker where outputs are many. It rules out `monotone`.
     """
 
     def __init__(

@@ -22,8 +22,8 @@ class Piece(NamedTuple):
     def refusal(self, purpose: str) -> TypeError:
         kind = type(self.model.models[0] if isinstance(self.model, Sum) else self.model)
         return TypeError(
-            f"A {kind.__name__} is part of this model, and has no {purpose}. Trees, stumps, "
-            "splines and linear models do."
+            f"A {kind.__name__} is part of this model, and has no {purpose}. Fit one without "
+            "it, such as boosted trees, splines or linear learners."
         )
 
 

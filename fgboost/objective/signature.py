@@ -24,13 +24,15 @@ def keyword_arguments(loss: Loss, rows: Rows) -> dict[str, np.ndarray]:
         if column is not None and name in signature.parameters:
             extras.setdefault(name, column)
     _check_order(loss, list(signature.parameters)[:2])
+    learnt = {} if loss.params is None else {"params": None}
     try:
-        signature.bind(None, None, **extras, **({} if loss.params is None else {"params": None}))
+        signature.bind(None, None, **extras, **learnt)
     except TypeError as error:
         raise TypeError(
             f"The loss {loss.name}{signature} cannot be called as {loss.name}(pred, y"
-            f"{''.join(f', {name}=…' for name in extras)}): {error}. Give constants with "
-            "functools.partial, and per-row arrays with fit(..., data={'name': column})."
+            f"{''.join(f', {name}=…' for name in extras | learnt)}): {error}. Give constants with "
+            "functools.partial, and per-row arrays with fit(..., data={'name': column}). An "
+            "argument named params gets those that are learnt, from Loss(fn, params=...)."
         ) from None
     return extras
 

@@ -41,7 +41,7 @@ def plot_contributions(
         ax.scatter(found[:, j], heights, s=7, color=shades(rank), linewidths=0)
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=0)
     ax.set_yticks(range(len(shown)), [plain(names[j]) for j in shown])
-    ax.set(xlabel="contribution to the raw prediction", ylim=(len(shown) - 0.4, -0.6))
+    ax.set(xlabel=f"contribution to the {_name(model, output)}", ylim=(len(shown) - 0.4, -0.6))
     label = "the column's value (grey: a label, or missing)"
     bar = ax.figure.colorbar(ScalarMappable(cmap=shades), ax=ax, aspect=40, label=label)
     bar.set_ticks([0, 1], labels=["low", "high"])
@@ -52,6 +52,8 @@ def plot_explanation(
     model: Estimator, X: TableLike, row: int = 0, output: int = 0, ax: "Axes | None" = None
 ) -> "Axes":
     """The way from the base value to one row's raw prediction, column by column."""
+    if row not in range(-n_rows(X), n_rows(X)):
+        raise ValueError(f"row must be a position below {n_rows(X):,}, not {row!r}.")
     X, names = take_rows(X, np.array([row])), feature_names(model)
     (found,) = _contributions(model, X, output)
     order = np.argsort(-np.abs(found[:-1]), kind="stable")
@@ -71,7 +73,7 @@ def plot_explanation(
     ax.axvline(base, color=GREY, linestyle=":", label=f"base value {base:.4g}", zorder=0)
     ax.axvline(found.sum(), color=GREY, label=f"this row {found.sum():.4g}", zorder=0)
     ax.set_yticks(range(len(steps)), labels)
-    ax.set(xlabel="raw prediction", ylim=(len(steps) - 0.4, -0.6), xmargin=0.18)
+    ax.set(xlabel=_name(model, output), ylim=(len(steps) - 0.4, -0.6), xmargin=0.18)
     ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return ax
 
@@ -81,6 +83,12 @@ def _contributions(model: Estimator, X: TableLike, output: int) -> np.ndarray:
     if output not in range(found.shape[2]):
         raise ValueError(f"output must be from 0 to {found.shape[2] - 1}, not {output!r}.")
     return found[:, :, output]
+
+
+def _name(model: Estimator, output: int) -> str:
+    classes = getattr(model, "classes_", ())
+    has_own_score = len(classes) > 2 and model.link_ == "softmax"
+    return plain(f"raw score of {classes[output]}") if has_own_score else "raw prediction"
 
 
 def _cell(table: Table, j: int) -> str:

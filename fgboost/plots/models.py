@@ -191,7 +191,7 @@ class _Sweep:
         encoding, views = self.inputs.encoding, {}
         for view, typical in self.typical.items():
             is_varied = encoding.source(view) == self.position
-            views[view] = np.where(is_varied, self.inputs[view][rows], typical)
+            views[view] = np.where(is_varied, as_dense(self.inputs[view][rows]), typical)
         return Inputs.encoded(encoding, views)
 
     def scatter(self, ax: "Axes", target: np.ndarray) -> None:
@@ -219,7 +219,8 @@ class _Sweep:
 
 def _typical(inputs: Inputs, view: View) -> np.ndarray:
     """An encoded row with each number at its median and each category at its commonest level."""
-    row = np.array(pd.DataFrame(as_dense(inputs[view])).quantile(0.5, interpolation="lower"))
+    sample = as_dense(inputs[view][thinned(np.arange(len(inputs)))])
+    row = np.array(pd.DataFrame(sample).quantile(0.5, interpolation="lower"))
     for position, coder in enumerate(inputs.encoding.coders):
         if isinstance(coder, Categories) and coder.n_one_hot:
             first, *others = np.flatnonzero(inputs.encoding.source(view) == position)

@@ -17,6 +17,7 @@ TREES = (
     Tree(10, min_samples_leaf=1, l2=6.0, max_thresholds=2, feature_per_level=True),
     Tree(10, min_samples_leaf=3, l2=10.0, max_thresholds=1),
     Tree(4, min_samples_leaf=1, l2=1.0, max_thresholds=3, feature_per_level=True),
+    Tree(4, min_samples_leaf=1, l2=1.0),  # a sharp step needs the exact threshold
     Tree(1, min_samples_leaf=10, l2=1000.0, max_thresholds=1),  # for targets that are mostly noise
     Tree(10, min_samples_leaf=1, l2=6.0, max_thresholds=2, feature_per_level=True, derive=_ALL),
     Tree(4, min_samples_leaf=3, l2=5.0, max_thresholds=2, derive=_ALL),

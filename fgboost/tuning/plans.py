@@ -65,8 +65,12 @@ def choose_plan(
         and _overfits_steeply(_best(trials))
     ):
         # Near a cliff the end of the path must be measured.
-        learners = [member.plan.learner for member, _ in choose_members(trials)]
-        trials = [trial(learner, _CAREFUL_RATE).run(_FINAL_ROUNDS) for learner in learners]
+        trials = [
+            trial(member.plan.learner, _CAREFUL_RATE).run(_FINAL_ROUNDS)
+            if member.driver.best.round * _TRIAL_RATE < _FINAL_ROUNDS * _CAREFUL_RATE
+            else member
+            for member, _ in choose_members(trials)
+        ]
     members = choose_members(trials)
     return _final_plan(members), averaged(members)
 
