@@ -98,8 +98,11 @@ class Tuner:
         staged = self._staged() if self._has_stages else None
         if staged and n_outputs > 1 and self._axis is None and not self._is_tangled:
             return staged
-        if staged and not self._has_params and self._is_better(staged, self._rough_joint()):
-            return staged
+        if staged and not self._has_params:
+            # Stages around a centre are seldom beaten, so a tie is enough for them.
+            margin = _CLEARLY if self._axis is None else 0.0
+            if self._is_better(staged, self._rough_joint(), margin):
+                return staged
         joint = self._joint(is_rival=staged is not None)
         if staged is None:
             return joint
@@ -344,8 +347,8 @@ class Tuner:
             self.problem.objective, self.problem.geometry, self.free, self._has_params
         )
 
-    def _is_better(self, ours: Recipe, theirs: Recipe) -> bool:
-        """Whether the held-out rows prefer ours by more than chance would explain."""
+    def _is_better(self, ours: Recipe, theirs: Recipe, margin: float = _CLEARLY) -> bool:
+        """Whether the held-out rows prefer ours, by more than so many standard errors."""
         first, second = ours.out_of_fold, theirs.out_of_fold
         if first is None or second is None or ours is theirs:
             return False
@@ -358,7 +361,7 @@ class Tuner:
         with np.errstate(invalid="ignore", over="ignore"):
             lead = losses[1] - losses[0]
             net, squares = judged.cluster.sum(np.array([lead.sum(), (lead**2).sum()]))
-        return bool(net == np.inf or net > _CLEARLY * squares**0.5)
+        return bool(net == np.inf or net > margin * squares**0.5)
 
 
 def assemble(
