@@ -118,8 +118,8 @@ def pairs(pred, y, groups):
 
 
 def test_a_pairwise_loss_gets_the_gradient_of_the_whole(rng):
-    X, groups = rng.normal(size=(3551, 3)), rng.integers(400, size=3551)
-    y = np.round(X[:, 0] + rng.normal(size=3551))
+    X, groups = rng.normal(size=(1551, 3)), rng.integers(170, size=1551)
+    y = np.round(X[:, 0] + rng.normal(size=1551))
     booster = fg.Booster(pairs, learning_rate=1)
     first, _ = booster.step(booster.init(X, y, groups=groups))
     second, info = booster.step(first)

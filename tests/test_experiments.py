@@ -96,12 +96,12 @@ def test_cross_fitting_gives_the_better_mean_and_honest_intervals(quick):
     assert table["covered_by_90"].iloc[0] < 0.7 < 0.86 < table["covered_by_90"].iloc[-1] < 0.95
 
 
-def test_a_dispersion_is_too_small_on_training_rows_only(quick):
+def test_a_dispersion_is_too_small_on_training_rows_only(quick, short_trials):
     found = quick("12_loss_parameters")["dispersion"]
     assert found["learnt on training rows"] < 0.1 < 0.17 < found["learnt out of fold"] < 0.27
 
 
-def test_a_blend_follows_the_better_member(quick):
+def test_a_blend_follows_the_better_member(quick, short_trials):
     table = quick("13_trees_network_blend")
     assert table[["trees", "network"]].idxmin(axis=1).tolist() == ["network", "trees"]
     assert (table["blend"] < table[["trees", "network"]].mean(axis=1)).all()

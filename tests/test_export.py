@@ -203,3 +203,12 @@ def test_the_jax_function_matches_a_frame_by_name():
     np.testing.assert_allclose(
         model.to_jax()(X[["label", "area"]]), model.predict(X[["area", "label"]]), 1e-6
     )
+
+
+def test_a_derived_sum_is_rounded_as_in_training(rng):
+    X = rng.integers(12, size=(1500, 2)) * np.array([0.1, 0.7])
+    model = R(learner=fg.Tree(5, derive=["arithmetic"]), n_estimators=20)
+    model.fit(X, np.sin(4 * (X / X.std(axis=0)).sum(axis=1)))
+    midpoints = (X[1:] + X[:-1]) / 2
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(model.to_jax()(midpoints), model.predict(midpoints), 0, 1e-12)

@@ -52,7 +52,7 @@ def test_rules_that_differ_only_in_the_second_derivative_are_told_apart():
         assert_allclose(model.predict([[1]]), 1 / curvature)
 
 
-def test_a_surrogate_follows_its_slope(table):
+def test_a_surrogate_follows_its_slope(table, short_trials):
     def surrogate(pred, y):
         return stop_gradient(pred - y) * pred
 

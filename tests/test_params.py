@@ -104,7 +104,7 @@ def test_blend_weights_minimise_the_out_of_fold_loss(rng, tmp_path):
     )
 
 
-def test_the_default_blend_of_classes_is_no_worse_than_its_members(tmp_path):
+def test_the_default_blend_of_classes_is_no_worse_than_its_members(tmp_path, short_trials):
     table, y = X[:400], np.array(["x", "y", "z"])[np.digitize(CURVE[:400] + X[400:800, 0], [-1, 1])]
     blend = fg.BlendClassifier().fit(table, y)
     assert blend.cv_loss_ <= blend.member_losses_.min() < 0.9

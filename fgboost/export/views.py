@@ -122,7 +122,10 @@ class Views:
             else self.X[:, j]
             for j in (formula.first, formula.second)
         )
-        return first + formula.factor * second if formula.kind == Kind.SUM else ratio(first, second)
+        if formula.kind == Kind.RATIO:
+            return ratio(first, second)
+        # XLA would fuse the product into the sum, and round a value on a threshold differently.
+        return first + self.xp.where(self.xp.isnan(first), first, formula.factor * second)
 
     def _look_up(self, formula: Formula) -> Array:
         """A binary search among the keys that begin with the first level."""
