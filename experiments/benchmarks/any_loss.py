@@ -28,6 +28,7 @@ class Case(NamedTuple):
     xgboost: dict | None = None
     lightgbm: dict | None = None
     is_linked: bool = False
+    is_scaled: bool = False  # y is standardised, which is what δ = 1 is meant for
 
 
 def pinball(pred, y):
@@ -63,9 +64,12 @@ CASES = {
         objective("reg:quantileerror", quantile_alpha=0.9),
         objective("quantile", alpha=0.9),
     ),
-    "Huber": Case(huber, REAL, None, objective("huber", alpha=1.0)),
+    "Huber": Case(huber, REAL, None, objective("huber", alpha=1.0), is_scaled=True),
     "pseudo-Huber": Case(
-        lambda p, y: jnp.sqrt(1 + (p - y) ** 2) - 1, REAL, objective("reg:pseudohubererror")
+        lambda p, y: jnp.sqrt(1 + (p - y) ** 2) - 1,
+        REAL,
+        objective("reg:pseudohubererror"),
+        is_scaled=True,
     ),
     "percentage": Case(
         lambda p, y: jnp.abs(p - y) / jnp.maximum(1, y), REAL, None, objective("mape")
@@ -153,6 +157,7 @@ def main(args: argparse.Namespace) -> None:
         for table in case.tables:
             frame, y = real_table(args.data, table)
             y = (y == y[0] if y.dtype == object else y).astype(float)
+            y = (y - y.mean()) / y.std() if case.is_scaled else y
             results.append(own := mean_losses(case, as_codes(frame), y, "autodiff" in args.parts))
             if built_in := [loss for label, loss in own.items() if label.endswith("built-in")]:
                 behind[table] = own["fgboost"] / min(built_in)

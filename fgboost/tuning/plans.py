@@ -28,7 +28,7 @@ _LONGER = 1.4  # finer steps and more rows both overfit later
 _STEEP = 0.05  # of the drop in held-out loss, lost again by going on too long
 _CAREFUL_RATE, _LEAST_FOR_CARE = 0.05, 0.25  # and the budget that can pay for it
 _MOST_ROUNDS = 5_000
-_FAINT = 4.0  # standard errors
+_FAINT = 8.0  # standard errors
 
 
 Begin = Callable[[Plan], Trial]
