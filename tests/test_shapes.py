@@ -169,3 +169,13 @@ def test_a_perfect_fit_costs_no_searches(rng, monkeypatch):
     monkeypatch.setattr(Objective, "per_row", lambda *a, **k: calls.append(1) or per_row(*a, **k))
     model = R("mse", fg.Tree(), 600, 0.5).fit(X, X @ [0.1, 0.7])
     assert model.train_loss_[-1] < 1e-27 and len(calls) < 100
+
+
+def test_a_default_fit_of_more_columns_than_rows_holds_few_copies_of_the_table(rng, short_trials):
+    X = rng.normal(size=(300, 2_000))
+    R().fit(X[:, :5], X[:, 0])  # loads the kernels
+    tracemalloc.start()
+    R().fit(X, X[:, 0])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 40 * X.nbytes

@@ -27,6 +27,7 @@ from ..objective.analysis import analyse_part, reanalyse
 from ..objective.faults import scattered
 from ..objective.structure import MOST_APART, dependence, location_axis
 from .folds import Folds, Splitter
+from .kinds import kinds_for
 from .out_of_fold import OutOfFold, free_outputs, is_biased
 from .plans import choose_plan, is_faint
 from .trials import Plan, Problem, Trial
@@ -309,10 +310,12 @@ class Tuner:
         learns_params = self._has_params and problem is self.problem
         if folds and may_thin and is_word(given.learning_rate, "auto"):
             folds = folds if problem.geometry.is_coupled else folds.thinned(_TO_TRY)
+        n_rows = self.splitter.cluster.sum(len(problem.inputs))
+        is_wide = problem.inputs.encoding.n_features > n_rows
         return choose_plan(
             given,
             lambda plan: self._trial(problem, plan, folds, learns_params),
-            problem.objective.shape[0],
+            kinds_for(given.learner, problem.objective.shape[0], is_wide),
             folds is None,
         )
 

@@ -26,14 +26,15 @@ _MANY_OUTPUTS = 32  # beyond which a tree for each takes too long
 _CONSTRAINTS = {"monotone", "interactions", "features"}
 
 
-def kinds_for(learner: LearnerLike, n_outputs: int = 1) -> list[Tree]:
+def kinds_for(learner: LearnerLike, n_outputs: int = 1, is_wide: bool = False) -> list[Tree]:
     """Empty unless the learner is `"tree"`, or a `Tree` with constraints and no other setting."""
     given = {}
     if type(learner) is Tree:
         usual = Tree().get_params()
         given = {k: v for k, v in learner.get_params().items() if repr(v) != repr(usual[k])}
     is_open = is_word(learner, "tree") or (bool(given) and set(given) <= _CONSTRAINTS)
-    trees = list(TREES)
+    # With more columns than rows, a sweep of all thresholds costs many times the table's memory.
+    trees = [tree for tree in TREES if tree.max_thresholds or not is_wide]
     if n_outputs > FEW_OUTPUTS and "monotone" not in given:
         trees = _vector_trees(n_outputs) + (trees if n_outputs <= _MANY_OUTPUTS else [])
     return [clone(tree).set_params(**given) for tree in trees] if is_open else []

@@ -14,7 +14,6 @@ from ..core.checks import is_word
 from ..learners import Average, LearnerLike, Tree
 from ..native.arrays import aligned_copy
 from .averaging import averaged, choose_members, row_losses
-from .kinds import kinds_for
 from .trials import Plan, Rate, Trial
 
 _TRIAL_RATE = 0.3
@@ -35,19 +34,20 @@ Begin = Callable[[Plan], Trial]
 
 
 def choose_plan(
-    given: Plan, begin: Begin, n_outputs: int, stops_itself: bool
+    given: Plan, begin: Begin, kinds: list[Tree], stops_itself: bool
 ) -> tuple[Plan, Trial | None]:
     """Fill in the rounds, and what else `given` leaves open. Also returns the trial that decided.
 
     Args:
         begin: Starts a plan on the folds.
+        kinds: The trees to choose among, if any.
         stops_itself: The final fit will watch held-out rows, so its rounds are only a limit.
     """
 
     def trial(learner: LearnerLike, rate: Rate = _TRIAL_RATE) -> Trial:
         return begin(given._replace(learner=learner, learning_rate=rate).completed(learner))
 
-    entrants = _race(kinds_for(given.learner, n_outputs), trial)
+    entrants = _race(kinds, trial)
     if not is_word(given.learning_rate, "auto"):
         learner = _best(entrants).plan.learner if entrants else given.learner
         if stops_itself:
