@@ -183,10 +183,22 @@ def test_leaves_do_not_run_away_without_a_floor(rng):
     assert R("gaussian", n_estimators=200).fit(X, np.round(Y / 8)).predict(X)[:, 1].min() > 1e-4
 
 
-def test_a_stiff_penalty_does_not_stop_progress(rng):
-    def gap(pred, s):
-        return (pred * s).sum() / s.sum() - (pred * (1 - s)).sum() / (1 - s).sum()
+def gap(pred, s):
+    return (pred * s).sum() / s.sum() - (pred * (1 - s)).sum() / (1 - s).sum()
 
+
+def test_a_stiff_penalty_is_met_on_new_rows_by_default():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(13_000, 6))
+    s = 1.0 * (rng.uniform(size=13_000) < X[:, 0])
+    y = 3 * X[:, 0] + np.sin(4 * X[:, 1]) + 0.3 * rng.normal(size=13_000)
+    model = R(lambda p, y, s: jnp.mean((p - y) ** 2) + 1000 * gap(p, s) ** 2)
+    pred = model.fit(X[:3000], y[:3000], data={"s": s[:3000]}).predict(X[3000:])
+    # Ignoring the first column altogether, and learning the second exactly, gives 0.84.
+    assert np.mean((pred - y[3000:]) ** 2) < 0.88 and abs(gap(pred, s[3000:])) < 0.06
+
+
+def test_a_stiff_penalty_does_not_stop_progress(rng):
     s, y = 1.0 * (rng.uniform(size=1000) < X[:, 0]), X[:, 0] + np.sin(5 * X[:, 1])
     model = R(lambda p, y, s: jnp.mean((p - y) ** 2) + 1e4 * gap(p, s) ** 2, fg.Tree(3), 40)
     pred = model.fit(X, y, data={"s": s}).predict(X)

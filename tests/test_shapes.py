@@ -113,6 +113,19 @@ def test_many_classes_get_vector_leaves_and_are_learnt(rng):
     )
 
 
+def test_a_rare_class_takes_a_step_near_the_logarithm_of_newtons():
+    y = np.arange(2000) % 100
+    model = fg.BoostingClassifier("softmax", "stump", 1, 0.1).fit(np.eye(100)[y], y)
+    raw = model.predict_raw(np.eye(100))
+    assert 0.1 * np.log(100) < raw[0, 0] - raw[1, 0] < 0.1 * 100 / 3  # Newton's is 100
+
+
+def test_many_squared_errors_take_newtons_step_however_long(rng):
+    x = np.arange(200)[:, None] < 2
+    Y = x * rng.uniform(50, 90, 20)
+    np.testing.assert_allclose(R("mse", "stump", 1, 1.0).fit(x, Y).predict(x), Y, atol=1e-9)
+
+
 LOSSES = {
     "softmax": lambda p, y: jax.nn.logsumexp(p, axis=1) - p[:, 0] * y,
     "separable": lambda p, y: jnp.log1p((p - y[:, None]) ** 2).sum(axis=1) + p[:, 1] ** 4,

@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from folder import real_table
 from harness import arguments, as_codes, geometric_mean, publish, splits
+from jax.nn import logsumexp, one_hot
 from jax.scipy.special import xlogy
 from sklearn.datasets import make_friedman1
 
@@ -40,6 +41,9 @@ LOSSES = {
     "hinge": lambda pred, y: jnp.maximum(0, 1 - (2 * y - 1) * pred),
     "poisson": lambda pred, y: jnp.exp(pred) - y * pred - y + xlogy(y, y),
     "gamma": lambda pred, y: y * jnp.exp(-pred) + pred - 1 - jnp.log(y),
+    "softmax": fg.Loss(
+        lambda pred, y: logsumexp(pred, axis=1) - (pred * one_hot(y, 40)).sum(axis=1), n_outputs=40
+    ),
     "line": fg.Loss(
         lambda pred, y: (pred[:, 0] + pred[:, 1] * y[:, 1] - y[:, 0]) ** 2, n_outputs=2
     ),
@@ -107,6 +111,7 @@ ROUND = [
         "absolute:abalone pinball:abalone",
         setting(searches, "_TOLERANCE", 0.0),
     ),
+    Switch("the softened step", "softmax:grades", setting(searches, "_KNEE", NEVER)),
     Switch("the cap on a narrow loss", NARROW, edit(compose, "geometry.is_narrow", "False")),
     Switch("adaptive ties", KINKED, edit(compose, "adapts=is_searched", "adapts=False")),
     Switch(
@@ -139,6 +144,7 @@ def generated(name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
         "counts": rng.poisson(np.exp(2 * z - 1)),
         "skewed": rng.gamma(0.5, np.exp(2 * z)),
         "rare": rng.logistic(size=1500) < 3 * z - 4,
+        "grades": mean.argsort().argsort() * 40 // 1500,
         "doses": np.c_[y + 2 * X[:, 5] * (dose - 7.5), dose],
     }
     if name not in targets:

@@ -18,6 +18,7 @@ _EXACT_UP_TO = 2_000  # rows' worth of weight
 _TOLERANCE = 0.02
 _JOINT_STEPS = 6
 _STANDARD_ERRORS = 4.0
+_KNEE = 2.0  # lengths, up to which a step is not softened
 _WILD = 10.0  # times the step that the last rounds suggest
 
 
@@ -79,11 +80,12 @@ def _passes(line: Line, outputs: Collection[int]) -> list[list[int]]:
 
 
 def softened(fit: Fit, length: float) -> Fit:
-    """Where a loss rises exponentially, Newton's step v overshoots a minimum at log(1 + v)."""
-    if not isinstance(fit, LeafFit):
+    """Where a loss rises exponentially, a long Newton step v overshoots a minimum near log v."""
+    knee = _KNEE * length
+    if not isinstance(fit, LeafFit) or (size := np.abs(fit.model.values)).max() <= knee:
         return fit
-    values = fit.model.values
-    return fit.with_values(np.copysign(length * np.log1p(np.abs(values) / length), values))
+    excess = np.maximum(size / knee, 1)
+    return fit.with_values(fit.model.values * (1 + np.log(excess)) / excess)
 
 
 def _tamed(

@@ -75,18 +75,21 @@ class LeafSearch(StepRule[Guesses]):
 class GuardedNewton(StepRule[Guesses]):
     """Newton's step if the loss then drops, and otherwise a search in each leaf.
 
-    Many outputs are too dear to search, so their step is softened instead.
+    Many outputs are too dear to search, so their step is softened, and shortened if need be.
     """
 
     def size(self, line: Line, state: Guesses) -> tuple[Move, Guesses]:
         if all(line.target.is_newton) and _is_rounding(line):
             return line.stay(), state
+        geometry = line.point.space.geometry
+        are_many = len(line.fits) > MOST_APART and all(line.target.is_newton)
+        if are_many and not geometry.is_quadratic:
+            line = line._replace(fits=list(map(softened, line.fits, geometry.length.tolist())))
         accepted = self._newton(line, state) if any(line.target.is_newton) else None
         if accepted and not _misjudges(line, accepted[0]):
             return accepted
-        if not accepted and len(line.fits) > MOST_APART and all(line.target.is_newton):
-            fits = map(softened, line.fits, line.point.space.geometry.length.tolist())
-            found = {k: Found(fit, 1.0, 1.0) for k, fit in enumerate(fits)}
+        if not accepted and are_many:
+            found = {k: Found(fit, 0.5, 1.0) for k, fit in enumerate(line.fits)}
             return _backtrack(line, found, tries=6) or (line.stay(), state)
         searched = LeafSearch(regularised=True).size(line, state)
         return (

@@ -259,25 +259,30 @@ class Objective:
     def _run(
         self, of: Callable[[Program], Callable], pred: np.ndarray, *arguments: object
     ) -> list[np.ndarray]:
-        filled = self._filled(pred, self.base)
-        if filled.size <= _MOST_CELLS or not (blocks := self._blocks()):
+        if not (blocks := self._blocks()):
             with float64():
-                return list(map(self._trimmed, of(self.program)(filled, self.inputs, *arguments)))
+                found = of(self.program)(self._filled(pred, self.base), self.inputs, *arguments)
+                return list(map(self._trimmed, found))
+        outputs = pred if self.base is None else self._filled(pred, self.base)
 
         def run(rows: slice, block: Objective) -> list[np.ndarray]:
-            return block.with_params(self.params)._run(of, filled[:, rows], *arguments)
+            return block.with_params(self.params)._run(of, outputs[:, rows], *arguments)
 
         def store(rows: slice, parts: list[np.ndarray]) -> None:
             for result, part in zip(results, parts, strict=True):
                 result[..., rows] = part
 
-        results = [aligned_empty(filled.shape[-part.ndim :]) for part in run(*blocks[-1])]
-        for_each(lambda each: store(each[0], run(*each)), blocks, 2)  # one copies, one computes
+        first = run(*blocks[0])
+        results = [aligned_empty((*part.shape[:-1], self.shape[1])) for part in first]
+        store(blocks[0][0], first)
+        for_each(lambda each: store(each[0], run(*each)), blocks[1:], 2)  # one copies, one computes
         return [frozen(self._trimmed(result)) for result in results]
 
     def _blocks(self) -> list[tuple[slice, "Objective"]]:
         """Runs of rows, if they stand alone. XLA gets large temporaries anew for each call, and
         the page faults then take longer than the loss."""
+        if self._compiled_shape[0] * self._compiled_shape[1] <= _MOST_CELLS:
+            return []
         if not self._runs and self._probed.get("in_blocks", jax.default_backend() == "cpu"):
             index, size = np.arange(self.shape[1]), -(-_MOST_CELLS // 4 // self._compiled_shape[0])
             spans = [slice(first, min(first + size, len(index))) for first in index[::size]]
@@ -326,7 +331,7 @@ class Objective:
 
     def shift_hessian(self, pred: np.ndarray) -> np.ndarray:
         filled, is_split, hessian = self._filled(pred, self.base), self._splits(pred), np.zeros(())
-        blocks = self._blocks() if filled.size > _MOST_CELLS else []
+        blocks = self._blocks()
         for rows, block in blocks or [(slice(None), self)]:
             own = block._filled(filled[:, rows]) if blocks else filled
             with float64():

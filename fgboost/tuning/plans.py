@@ -21,6 +21,7 @@ _RACE_ROUNDS = 40
 _FINALISTS = 2
 _TRIAL_ROUNDS = 100
 _OTHER_TRIAL_ROUNDS = 800  # a stump or a spline does far less in a round than a deep tree
+_UNFINISHED, _OVERTIME = 0.1, 3  # late gain, as a share of all; and how much longer to run then
 _FINAL_ROUNDS = 700
 _FINER = 2.5, 10  # final rounds per trial round, at least and at most
 _LONGER = 1.4  # finer steps and more rows both overfit later
@@ -56,7 +57,7 @@ def choose_plan(
         return only.best_plan(), only
 
     if entrants:
-        trials = [entrant.run(_stamina(entrant) * _TRIAL_ROUNDS) for entrant in entrants]
+        trials = [_run_out(entrant, _stamina(entrant) * _TRIAL_ROUNDS) for entrant in entrants]
     else:
         trials = [(only := trial(given.learner)).run(only.budget * _OTHER_TRIAL_ROUNDS)]
     if (
@@ -100,6 +101,15 @@ def _race(kinds: list[Tree], trial: Callable[[LearnerLike], Trial]) -> list[Tria
     entrants.sort(key=lambda entrant: entrant.driver.best.loss)
     useful = [member for member, _ in choose_members(entrants)] if entrants else []
     return [e for place, e in enumerate(entrants) if place < _FINALISTS or e in useful]
+
+
+def _run_out(trial: Trial, limit: float) -> Trial:
+    """Under a stiff loss, the one kind that does not overfit may be too slow for the limit."""
+    driver = trial.run(limit).driver
+    halfway = min(driver.held_out_losses[:-4], default=math.inf)  # looks are a fifth apart
+    late_gain, gain = halfway - driver.best.loss, driver.first_loss - driver.best.loss
+    is_unfinished = trial.budget == 1 and late_gain > _UNFINISHED * gain
+    return trial.run(_OVERTIME * limit) if is_unfinished else trial
 
 
 def _stamina(trial: Trial) -> float:
