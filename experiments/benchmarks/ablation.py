@@ -111,7 +111,7 @@ ROUND = [
         "absolute:abalone pinball:abalone",
         setting(searches, "_TOLERANCE", 0.0),
     ),
-    Switch("the softened step", "softmax:grades", setting(searches, "_KNEE", NEVER)),
+    Switch("the softened step", "softmax:grades softmax:cells", setting(searches, "_KNEE", NEVER)),
     Switch("the cap on a narrow loss", NARROW, edit(compose, "geometry.is_narrow", "False")),
     Switch("adaptive ties", KINKED, edit(compose, "adapts=is_searched", "adapts=False")),
     Switch(
@@ -145,6 +145,7 @@ def generated(name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
         "skewed": rng.gamma(0.5, np.exp(2 * z)),
         "rare": rng.logistic(size=1500) < 3 * z - 4,
         "grades": mean.argsort().argsort() * 40 // 1500,
+        "cells": ((X[:, None] - X[:40]) ** 2).sum(axis=2).argmin(axis=1),
         "doses": np.c_[y + 2 * X[:, 5] * (dose - 7.5), dose],
     }
     if name not in targets:
