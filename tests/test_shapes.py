@@ -130,7 +130,7 @@ LOSSES = {
     "softmax": lambda p, y: jax.nn.logsumexp(p, axis=1) - p[:, 0] * y,
     "separable": lambda p, y: jnp.log1p((p - y[:, None]) ** 2).sum(axis=1) + p[:, 1] ** 4,
     "tangled": lambda p, y: jnp.exp(p[:, 1:] * p[:, :-1]).sum(axis=1) * y,
-    "coupled": lambda p, y: ((p - p.mean() - y[:, None]) ** 2).sum(axis=1) / len(y),
+    "coupled": lambda p, y: ((p - p.mean() - y[:, None]) ** 4).sum(axis=1) / len(y),
 }
 
 

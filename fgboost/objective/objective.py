@@ -1,6 +1,7 @@
 """A loss bound to its rows: the one thing that both boosting and descent minimise."""
 
 import copy
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -281,8 +282,8 @@ class Objective:
     def _blocks(self) -> list[tuple[slice, "Objective"]]:
         """Runs of rows, if they stand alone. XLA gets large temporaries anew for each call, and
         the page faults then take longer than the loss."""
-        if self._compiled_shape[0] * self._compiled_shape[1] <= _MOST_CELLS:
-            return []
+        if math.prod(self._compiled_shape) <= _MOST_CELLS or self.program.degree == 2:
+            return []  # a quadratic loss is seldom called, and blocks copy the rows
         if not self._runs and self._probed.get("in_blocks", jax.default_backend() == "cpu"):
             index, size = np.arange(self.shape[1]), -(-_MOST_CELLS // 4 // self._compiled_shape[0])
             spans = [slice(first, min(first + size, len(index))) for first in index[::size]]
