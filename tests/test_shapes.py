@@ -152,6 +152,16 @@ def test_many_outputs_in_blocks_have_jaxs_derivatives(name, rng, monkeypatch):
         np.testing.assert_allclose(bound.shift_hessian(pred), hessian.sum(axis=(1, 3)), 1e-9, 1e-12)
 
 
+@pytest.mark.parametrize("params", [None, 3.0])
+def test_a_square_is_cut_into_blocks_only_if_it_has_parameters(params, rng, monkeypatch):
+    monkeypatch.setattr(objective, "_MOST_CELLS", 600)
+    pred, y = rng.normal(size=(1, 700)), rng.normal(size=700)
+    loss = fg.Loss(lambda p, y, params=3.0: params * (p - y) ** 2, params=params)
+    bound = Objective(loss, Rows(y))
+    np.testing.assert_allclose(bound.at(pred).residual, 6 * (y - pred), 1e-11)
+    assert bool(bound._blocks()) == (params is not None)
+
+
 def test_the_vectorised_logarithm(rng):
     x = np.r_[
         np.exp(rng.uniform(-700, 700, 999)), 1 + rng.normal(0, 1e-4, 99), 0, 1, -1, np.inf, np.nan

@@ -117,7 +117,7 @@ def analyse(
         refuse_coupled(
             loss, is_coupled or not is_local(objective, scattered(objective, start, length))
         )
-    is_quadratic = objective.program.degree == 2 and not (is_coupled or len(objective.params))
+    is_quadratic = objective.is_quadratic and not is_coupled
     no_floor = np.zeros(len(start), bool)
     if not (is_quadratic or is_coupled or surrogate):
         no_floor = lacks_floor(objective, start, length)

@@ -222,6 +222,11 @@ class Objective:
             else result[: self.shape[1]]
         )
 
+    @property
+    def is_quadratic(self) -> bool:
+        """Whether the curvature is fixed. The loss's own parameters would move it."""
+        return self.program.degree == 2 and not len(self.params)
+
     @cached_property
     def total_weight(self) -> float:
         return self.cluster.sum(self.rows.total_weight)
@@ -282,7 +287,7 @@ class Objective:
     def _blocks(self) -> list[tuple[slice, "Objective"]]:
         """Runs of rows, if they stand alone. XLA gets large temporaries anew for each call, and
         the page faults then take longer than the loss."""
-        if math.prod(self._compiled_shape) <= _MOST_CELLS or self.program.degree == 2:
+        if math.prod(self._compiled_shape) <= _MOST_CELLS or self.is_quadratic:
             return []  # a quadratic loss is seldom called, and blocks copy the rows
         if not self._runs and self._probed.get("in_blocks", jax.default_backend() == "cpu"):
             index, size = np.arange(self.shape[1]), -(-_MOST_CELLS // 4 // self._compiled_shape[0])
