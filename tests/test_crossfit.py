@@ -167,6 +167,17 @@ def test_a_policy_starts_where_it_can_still_change_its_mind():
     assert np.mean(model.predict(NEW).argmax(axis=1) == (NEW[:, 0] < 0.8)) > 0.97
 
 
+@pytest.mark.parametrize("unit", [300, 1e5, 1e9])
+def test_a_policy_is_learnt_whatever_the_unit_of_its_rewards(unit, rng):
+    def worth(X):
+        return np.c_[X[:, 3], 1.05 - X[:, 3], np.sin(5 * X[:, 1]), 0.8 * X[:, 0]]
+
+    loss = fg.Loss(lambda pred, y: -(jax.nn.softmax(pred) * y).sum(axis=1), n_outputs=4)
+    model = R(loss, fg.Tree(3), 60).fit(X, unit * (worth(X) + rng.normal(0, 0.2, (1000, 4))))
+    chosen = worth(NEW)[np.arange(len(NEW)), model.predict(NEW).argmax(axis=1)]
+    assert np.mean(worth(NEW).max(axis=1) - chosen) < 0.1  # the best constant loses about 0.3
+
+
 def test_a_mixture_starts_with_its_parts_apart(rng):
     y = np.where(rng.uniform(size=1000) < 0.3, rng.normal(9, 2, 1000), rng.normal(1, 1, 1000))
     start = R("gaussian_mixture", n_estimators=0).fit(X, y).init_

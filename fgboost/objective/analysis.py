@@ -245,7 +245,7 @@ def _lengths(
     def changes(moves: np.ndarray) -> np.ndarray:
         """How much each output's slopes change. Neighbouring rows move apart, since a coupled
         loss may ignore a common shift."""
-        total = np.zeros(len(moves))
+        total, left = np.zeros((2, len(moves)))
         for sign in (1, -1):
             losses, after = objective.per_row(
                 start[:, None] + sign * moves[:, None] * objective.signs
@@ -253,7 +253,8 @@ def _lengths(
             if not np.isfinite(objective.mean(losses)):
                 return total + np.inf
             total += objective.sizes(after - residual) / 2
-        return total
+            left += objective.sizes(after)
+        return np.where(left < 1e-3 * slopes, np.inf, total)  # onto a plateau is too far
 
     lengths, moved = np.ones(len(start)), np.zeros(len(start))
     n_sets = 1 if objective.is_separable else len(start) if len(start) <= MOST_APART else 4

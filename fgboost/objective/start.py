@@ -162,12 +162,15 @@ def _retreat(objective: Objective, start: np.ndarray) -> np.ndarray:
     is_far = (doubled <= best + tolerance) | (_before_plateau(objective, 0 * start, start) != start)
     if not (is_far := is_far & (start != 0)).any():
         return start
-    at_zero = residual(1.0 - is_far)
+    # Where a common shift is ignored, it is the differences that are far, so all must shrink.
+    ignores_shift = abs(_loss(objective, start + np.abs(start).max()) - best) <= tolerance
+    at_zero = residual(0.0 if ignores_shift else 1.0 - is_far)
     # An output that every row pushes the same way, as an absent class's, belongs far out.
     is_far &= [
         objective.size(np.minimum(r * s, 0)) > 0 for r, s in zip(at_zero, start, strict=True)
     ]
-    for share in 0.5 ** np.arange(0, 12, 0.5):
+    is_far |= ignores_shift and is_far.any()
+    for share in 0.5 ** np.arange(0, 64, 0.5):
         slopes = residual(scale := np.where(is_far, share, 1.0))
         if all(
             math.e * objective.size(slopes[k]) >= objective.size(at_zero[k])
